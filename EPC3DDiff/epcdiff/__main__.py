@@ -1,0 +1,3 @@
+from epcdiff.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Figures that say how good an image is. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The networks, the sampler and the model file."""

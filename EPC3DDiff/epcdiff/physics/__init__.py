@@ -1,0 +1,1 @@
+"""X-ray geometry, projection, reconstruction and simulation."""

@@ -1,0 +1,1 @@
+"""From cohorts of CBCT and CT pairs to a model file."""

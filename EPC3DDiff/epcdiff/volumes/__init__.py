@@ -1,0 +1,1 @@
+"""Scans as SimpleITK images and NumPy arrays. Nothing here imports torch."""
