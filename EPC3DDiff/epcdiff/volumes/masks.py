@@ -10,7 +10,7 @@ from epcdiff.volumes.hu import AIR_HU
 def field_of_view(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:
     """The reconstructed cylinder, with its tapered ends: the smallest one that holds everything denser than air."""
     measured = hu > AIR_HU
-    outline = measured.any(axis=0)
+    outline = np.any(measured, axis=0)
     if not outline.any():
         return measured
     y_mm, x_mm = (np.arange(count) * step for count, step in zip(hu.shape[1:], spacing_zyx_mm[1:], strict=True))
@@ -50,8 +50,8 @@ def body_mask(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     """The slices that crop a non-empty 3D mask to its content."""
-    in_plane = mask.any(axis=0)
-    profiles = (mask.any(axis=(1, 2)), in_plane.any(axis=1), in_plane.any(axis=0))
+    in_plane = np.any(mask, axis=0)
+    profiles = (np.any(mask, axis=(1, 2)), np.any(in_plane, axis=1), np.any(in_plane, axis=0))
     return tuple(slice(int(profile.argmax()), len(profile) - int(profile[::-1].argmax())) for profile in profiles)
 
 
