@@ -1,4 +1,4 @@
-"""Named regions, read from a label map or a Slicer segmentation."""
+"""Named regions, read from a label map, a Slicer segmentation or an RT Structure Set."""
 
 from dataclasses import dataclass
 from itertools import count, takewhile
@@ -9,6 +9,7 @@ import SimpleITK as sitk
 
 from epcdiff.errors import InputError
 from epcdiff.files import PathLike
+from epcdiff.volumes.dicom_basics import is_dicom
 from epcdiff.volumes.masks import bounding_box
 from epcdiff.volumes.reading import read_image
 
@@ -32,10 +33,17 @@ class Segment:
 
 def read_segments(path: PathLike, grid: sitk.Image) -> list[Segment]:
     """The regions in a file, placed on `grid` by their position in the patient. Those outside it are empty."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; choose the RTSTRUCT, .seg.nrrd or label map file itself.")
+    if is_dicom(path):
+        from epcdiff.volumes.rtstruct import structure_masks  # pydicom is slow to import.
+
+        return [Segment.from_mask(name, mask) for name, mask in structure_masks(path, grid)]
     labels = read_image(path)
     if labels.HasMetaDataKey("Segment0_ID"):
         return _slicer_segments(labels, grid)
-    return _label_map_segments(labels, grid, Path(path))
+    return _label_map_segments(labels, grid, path)
 
 
 def _slicer_segments(labels: sitk.Image, grid: sitk.Image) -> list[Segment]:
