@@ -10,7 +10,7 @@ from epcdiff.analysis.metrics import Metrics, image_metrics
 from epcdiff.errors import InputError
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
 from epcdiff.volumes.masks import body_mask, field_of_view
-from epcdiff.volumes.placement import axial_spacing_mm, axial_view, mask_on_grid, on_grid, same_grid
+from epcdiff.volumes.placement import axial_mask, axial_view, mask_on_grid, on_grid, same_grid
 
 REFERENCE = "Reference"
 PADDING_HU = -1500  # Scanners write this or less where they measured nothing.
@@ -50,9 +50,7 @@ class Comparison:
         self.uncertainty_hu = None
         if uncertainty is not None:
             self.uncertainty_hu = on_grid(_one_valued(uncertainty, "uncertainty"), self.grid, np.nan)
-        self.valid = np.empty_like(self._covered)
-        self.axial(self.valid)[:] = field_of_view(self.axial(self.hu[self.names[0]]), axial_spacing_mm(self.grid))
-        self.valid &= self._covered
+        self.valid = axial_mask(field_of_view, self.hu[self.names[0]], self.grid) & self._covered
         if not self.valid.any():
             raise InputError("The images do not overlap in the patient's space; align them first (epcdiff align).")
 
@@ -71,9 +69,7 @@ class Comparison:
         if self._mask is not None:
             body = self._mask & self._covered
         else:
-            body = np.empty_like(self.valid)
-            self.axial(body)[:] = body_mask(self.axial(self.truest_hu), axial_spacing_mm(self.grid))
-            body &= self.valid
+            body = axial_mask(body_mask, self.truest_hu, self.grid) & self.valid
         if not body.any():
             raise InputError(f"The {'body' if self._mask is None else 'mask'} has no voxel that all the images cover.")
         return body

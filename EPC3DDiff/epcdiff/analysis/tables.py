@@ -39,7 +39,7 @@ class Table:
         """In aligned columns, with no control characters from users' names."""
         rows = [self.columns, *self.formatted_rows()]
         lines = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
-        widths = [max(len(cell) for cell in column) for column in zip(*lines, strict=True)]
+        widths = [max(len(line[i]) for line in lines) for i in range(len(self.columns))]
         layouts = [f"{'<' if n is None else '>'}{width}" for n, width in zip(self.decimals, widths, strict=True)]
         return "\n".join("  ".join(map(format, line, layouts)).rstrip() for line in lines)
 
@@ -48,7 +48,8 @@ class Table:
         with staged(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:
             # Quoted, so that a name stays one cell where the spreadsheet also splits at semicolons or tabs.
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerows([_inert(cell) for cell in row] for row in [self.columns, *self.rows])
+            writer.writerow(map(_inert, self.columns))
+            writer.writerows(map(_inert, row) for row in self.rows)
 
 
 def segment_table(results: Iterable[SegmentResult]) -> Table:

@@ -1,6 +1,7 @@
 """Where an image's voxels lie in the patient, and how to put one image on another's grid."""
 
 import itertools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import SimpleITK as sitk
@@ -37,6 +38,15 @@ def axial_view(array_zyx: np.ndarray, grid: sitk.Image) -> np.ndarray:
 def axial_spacing_mm(grid: sitk.Image) -> tuple[float, ...]:
     """The spacing along each axis of an `axial_view`."""
     return tuple(grid.GetSpacing()[::-1][axis] for axis in _patient_axes(grid)[0])
+
+
+def axial_mask(
+    find: Callable[[np.ndarray, Sequence[float]], np.ndarray], hu: np.ndarray, grid: sitk.Image
+) -> np.ndarray:
+    """What `find`, such as `body_mask`, which needs axial slices, gives for an array in any orientation."""
+    mask = np.empty(hu.shape, bool)
+    axial_view(mask, grid)[:] = find(axial_view(hu, grid), axial_spacing_mm(grid))
+    return mask
 
 
 def on_grid(
