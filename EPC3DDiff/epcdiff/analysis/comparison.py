@@ -8,9 +8,18 @@ import SimpleITK as sitk
 
 from epcdiff.analysis.metrics import Metrics, image_metrics
 from epcdiff.errors import InputError
+from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
 from epcdiff.volumes.masks import body_mask, field_of_view
-from epcdiff.volumes.placement import axial_mask, axial_view, mask_on_grid, on_grid, same_grid
+from epcdiff.volumes.placement import (
+    axial_mask,
+    axial_view,
+    corners_lps_mm,
+    extended_grid,
+    mask_on_grid,
+    on_grid,
+    same_grid,
+)
 
 REFERENCE = "Reference"
 PADDING_HU = -1500  # Scanners write this or less where they measured nothing.
@@ -44,8 +53,10 @@ class Comparison:
         self.grid = images[self.names[0]]
         self.hu: dict[str, np.ndarray] = {}
         self._covered = np.ones(self.grid.GetSize()[::-1], bool)
-        for name, image in {**images, **({} if reference is None else {REFERENCE: reference})}.items():
+        images = {**images} if reference is None else {**images, REFERENCE: reference}
+        for name, image in images.items():
             self._add(name, image)
+        self._corners_lps_mm = np.concatenate([corners_lps_mm(image) for image in images.values()])
         self._mask = None if mask is None else mask_on_grid(_one_valued(mask, "mask"), self.grid)
         self.uncertainty_hu = None
         if uncertainty is not None:
@@ -64,15 +75,27 @@ class Comparison:
         return self.hu[REFERENCE if self.has_reference else self.names[-1]]
 
     @cached_property
+    def outline(self) -> np.ndarray:
+        """Wherever the image under test or the reference has body, whatever the mask."""
+        outline = self._truest_body
+        if self.has_reference:
+            outline = outline | axial_mask(body_mask, self.hu[self.names[-1]], self.grid)
+        return outline
+
+    @cached_property
     def body(self) -> np.ndarray:
         """The voxels of whole-body figures: the user's mask, or the body inside the field of view."""
-        if self._mask is not None:
-            body = self._mask & self._covered
-        else:
-            body = axial_mask(body_mask, self.truest_hu, self.grid) & self.valid
+        body = self._truest_body & self.valid if self._mask is None else self._mask & self._covered
         if not body.any():
             raise InputError(f"The {'body' if self._mask is None else 'mask'} has no voxel that all the images cover.")
         return body
+
+    def segment_grid(self) -> sitk.Image:
+        """The grid, extended over all the images: segments read on it keep what reaches beyond the first image."""
+        extended = extended_grid(self.grid, self._corners_lps_mm)
+        if self.grid.HasMetaDataKey(FRAME_OF_REFERENCE_KEY):
+            extended.SetMetaData(FRAME_OF_REFERENCE_KEY, self.grid.GetMetaData(FRAME_OF_REFERENCE_KEY))
+        return extended
 
     def axial(self, array_zyx: np.ndarray) -> np.ndarray:
         """A view of an array on the grid whose axes run superior, posterior and left."""
@@ -86,6 +109,10 @@ class Comparison:
         """One image minus the reference, in HU, and zero where the two cannot be compared."""
         difference = np.subtract(self.hu[name], self._reference_hu(), dtype=np.float32)
         return image_like(np.multiply(difference, self.valid, out=difference), self.grid)
+
+    @cached_property
+    def _truest_body(self) -> np.ndarray:
+        return axial_mask(body_mask, self.truest_hu, self.grid)
 
     def _reference_hu(self) -> np.ndarray:
         if not self.has_reference:

@@ -99,8 +99,8 @@ def analyse_segments(
 ) -> list[SegmentResult]:
     """The figures of each segment, or of the `tissue_classes` if `segments` is None. Segments may overlap.
 
-    They lie on the comparison's grid, or on `grid`, an `extended_grid` of it. With that, what reaches beyond
-    the images counts toward a segment's volume and its share left out.
+    They lie on the comparison's grid, or on `grid`, its `segment_grid()`. With that, what reaches beyond
+    the first image counts toward a segment's volume and its share left out.
     """
     if segments is None:
         segments, grid = tissue_classes(comparison), None

@@ -9,6 +9,7 @@ from epcdiff.analysis.comparison import REFERENCE
 from epcdiff.analysis.curves import Curves
 from epcdiff.analysis.metrics import Metrics
 from epcdiff.analysis.segments import SegmentResult, Statistics
+from epcdiff.analysis.thickness import Thickness
 from epcdiff.files import PathLike, staged
 
 Cell = str | float | None
@@ -75,6 +76,17 @@ def metrics_table(metrics: Mapping[str, Metrics]) -> Table:
     columns = {"Image": None, "MAE": 1, "ME": 1, "MSE": 0, "PSNR (dB)": 2, "SSIM": 4, "MS-SSIM": 4}
     per_slice = {"Slice PSNR (dB)": 2, "Slice PSNR SD": 2, "Slice SSIM": 4, "Slice SSIM SD": 4}
     return Table.of({**columns, **per_slice}, ([name, *astuple(figures)] for name, figures in metrics.items()))
+
+
+def thickness_table(thickness: Thickness) -> Table:
+    """One row for each image, over the gantry angles whose beams are not cut off."""
+    measured, errors = ~thickness.cut_off, thickness.errors_mm()
+    rows: list[list[Cell]] = []
+    for name, mm in thickness.mm.items():
+        mean = float(mm[measured].mean()) if measured.any() else None
+        rows.append([name, int(measured.sum()), int(thickness.cut_off.sum()), mean, *errors.get(name, [None] * 3)])
+    differences = {"Mean difference": 2, "Mean absolute difference": 2, "Largest difference": 2}
+    return Table.of({"Image": None, "Angles": 0, "Cut off": 0, "Mean": 1, **differences}, rows)
 
 
 def curves_table(curves: Curves) -> Table:

@@ -8,8 +8,14 @@ from scipy import ndimage
 
 from epcdiff.errors import InputError
 from epcdiff.volumes.hu import hounsfield_array, image_like
-from epcdiff.volumes.masks import bounding_box, field_of_view
-from epcdiff.volumes.placement import axial_mask, corners_lps_mm, mask_on_grid, on_grid, points_lps_mm
+from epcdiff.volumes.masks import field_of_view
+from epcdiff.volumes.placement import (
+    axial_mask,
+    content_corners_lps_mm,
+    corners_lps_mm,
+    mask_on_grid,
+    on_grid,
+)
 
 FINEST_MM = 2.0
 MARGIN_MM = 20.0
@@ -32,9 +38,7 @@ class CoarseScan:
         dense = hu > TISSUE_FROM_HU
         if not dense.any():
             raise InputError(f"The {name} holds nothing but air.")
-        box = bounding_box(dense)
-        ends = np.stack(np.meshgrid(*([side.start, side.stop - 1] for side in box)), axis=-1).reshape(-1, 3)
-        patient, extent = points_lps_mm(scan, ends), corners_lps_mm(scan)
+        patient, extent = content_corners_lps_mm(dense, scan), corners_lps_mm(scan)
         first = np.maximum(patient.min(axis=0) - MARGIN_MM, extent.min(axis=0))
         last = np.minimum(patient.max(axis=0) + MARGIN_MM, extent.max(axis=0))
         if np.min(last - first) < THINNEST_MM:

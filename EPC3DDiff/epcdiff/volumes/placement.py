@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import SimpleITK as sitk
 
+from epcdiff.volumes.masks import bounding_box
+
 IDENTITY = sitk.Transform()
 
 
@@ -26,7 +28,12 @@ def indices_zyx(grid: sitk.Image, lps_mm: np.ndarray) -> np.ndarray:
 
 def corners_lps_mm(grid: sitk.Image) -> np.ndarray:
     """The centres of the eight corner voxels."""
-    return points_lps_mm(grid, np.array(list(itertools.product(*((0, n - 1) for n in grid.GetSize()[::-1])))))
+    return _box_corners_lps_mm(grid, [slice(0, count) for count in grid.GetSize()[::-1]])
+
+
+def content_corners_lps_mm(mask_zyx: np.ndarray, grid: sitk.Image) -> np.ndarray:
+    """The eight corners of the box around a non-empty mask."""
+    return _box_corners_lps_mm(grid, bounding_box(mask_zyx))
 
 
 def axial_view(array_zyx: np.ndarray, grid: sitk.Image) -> np.ndarray:
@@ -89,6 +96,10 @@ def box_within(grid: sitk.Image, extended: sitk.Image) -> tuple[slice, ...]:
     """The slices that crop an array on an `extended_grid` back to `grid`."""
     first = np.rint(indices_zyx(extended, np.array(grid.GetOrigin()))).astype(int).tolist()
     return tuple(slice(start, start + count) for start, count in zip(first, grid.GetSize()[::-1], strict=True))
+
+
+def _box_corners_lps_mm(grid: sitk.Image, box: Sequence[slice]) -> np.ndarray:
+    return points_lps_mm(grid, np.array(list(itertools.product(*((side.start, side.stop - 1) for side in box)))))
 
 
 def _patient_axes(grid: sitk.Image) -> tuple[tuple[int, ...], list[int]]:
