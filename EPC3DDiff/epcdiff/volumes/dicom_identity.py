@@ -9,8 +9,8 @@ from pydicom.uid import generate_uid
 
 from epcdiff.errors import InputError
 from epcdiff.files import PathLike
-from epcdiff.volumes.dicom_series import Slice, find_series, lenient_pydicom
 from epcdiff.volumes.dicom_basics import PATIENT_POSITIONS, is_dicom
+from epcdiff.volumes.dicom_series import Slice, find_series, lenient_pydicom
 
 _PRESENT_EVEN_IF_EMPTY = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "PatientPosition", "PositionReferenceIndicator"),

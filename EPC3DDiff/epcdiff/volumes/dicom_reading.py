@@ -8,8 +8,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from epcdiff.errors import EpcdiffWarning, InputError
-from epcdiff.volumes.dicom_series import Slice, find_series, lenient_pydicom
 from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY, MODALITY_KEY
+from epcdiff.volumes.dicom_series import Slice, find_series, lenient_pydicom
 from epcdiff.volumes.itk_files import check_size, itk_call, name_to_read
 
 # Some scanners round positions to 0.1 mm, so a slice may be this far from its place on an even grid.
@@ -51,8 +51,6 @@ def usual_gaps(gaps_mm: np.ndarray) -> np.ndarray:
 
 def _check_alike(slices: list[Slice]) -> None:
     first = slices[0]
-    if not (first.spacing_xy_mm > 0).all() or not np.allclose(first.axes_xy @ first.axes_xy.T, np.eye(2), atol=0.05):
-        raise InputError(f"{first.path} has an impossible pixel spacing or orientation.")
     if first.header.get("SamplesPerPixel", 1) != 1:
         raise InputError(f"{first.path} is a colour picture, not a CT slice.")
     for one in slices:

@@ -31,6 +31,11 @@ class Slice:
     slope: float
     intercept: float
 
+    def __post_init__(self) -> None:
+        is_placed = np.isfinite(self.position_mm).all() and (self.spacing_xy_mm > 0).all()
+        if not is_placed or not np.allclose(self.axes_xy @ self.axes_xy.T, np.eye(2), atol=0.05):
+            raise InputError(f"{self.path} has an impossible position, pixel spacing or orientation.")
+
     @property
     def normal(self) -> np.ndarray:
         normal = np.cross(*self.axes_xy)
@@ -94,7 +99,10 @@ def _read_headers(paths: Iterable[Path], only_series: str | None = None) -> list
         with path.open("rb") as file:
             try:
                 header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-                if only_series and header.get("SeriesInstanceUID", only_series) != only_series:
+                if not header:
+                    raise damaged
+                # Rows is stored after the series' UID, so with it that UID is whole.
+                if only_series and "Rows" in header and header.get("SeriesInstanceUID") != only_series:
                     continue
                 if _holds_slices(header):
                     if not _has_all_pixels(file, header):
@@ -112,8 +120,6 @@ def _holds_slices(header: pydicom.Dataset) -> bool:
     kind = pydicom.uid.UID(header.file_meta.get("MediaStorageSOPClassUID") or header.SOPClassUID)
     is_tomographic = any(f" {name} Image Storage" in f" {kind.name}" for name in ("CT", "MR", "PET", "Tomography"))
     is_placed = "ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header
-    if not kind.is_private and kind.name == kind:
-        raise ValueError("The class of object is cut off.")
     is_scan = is_tomographic or (is_placed and header.get("Modality") not in ("RTDOSE", "RTIMAGE", "SEG"))
     return is_scan and "LOCALIZER" not in (header.get("ImageType") or ())
 

@@ -1,13 +1,16 @@
 """Stored values as Hounsfield units."""
 
+import warnings
+
 import numpy as np
 import SimpleITK as sitk
 
-from epcdiff.errors import InputError
+from epcdiff.errors import EpcdiffWarning, InputError
 from epcdiff.volumes.dicom_basics import MODALITY_KEY
 
 AIR_HU = -1000.0
 
+_MODALITY_KEYS = (MODALITY_KEY, "Modality", "modality")
 _OTHER_MODALITIES = {"MR": "an MR", "MET_MOD_MR": "an MR", "PT": "a PET", "NM": "a SPECT", "US": "an ultrasound"}
 _SAMPLE_VOXELS = 200_000
 _NEEDED = "A CT or CBCT in Hounsfield units is needed."
@@ -18,11 +21,17 @@ def hounsfield_array(image: sitk.Image) -> np.ndarray:
 
     A scan stored with air at 0 and water near 1000 is shifted. One that is on neither scale is refused.
     """
-    _check_kind(image)
+    check_scalar_volume(image)
+    modality = next((image.GetMetaData(key).strip() for key in _MODALITY_KEYS if image.HasMetaDataKey(key)), "")
+    if modality in _OTHER_MODALITIES:
+        raise InputError(f"The image is {_OTHER_MODALITIES[modality]} scan. {_NEEDED}")
     hu = sitk.GetArrayViewFromImage(image).astype(np.float32)
     _check_range(float(hu.min()), float(hu.max()))
     if offset := _stored_offset(hu):
         hu -= offset
+        if modality not in ("CT", "MET_MOD_CT"):  # Some MR has the very histogram of an uncorrected CBCT.
+            message = f"The image has air near 0, so {offset:g} was subtracted. If it is MR, the result is meaningless."
+            warnings.warn(message, EpcdiffWarning, stacklevel=2)
     return np.maximum(hu, AIR_HU, out=hu)
 
 
@@ -39,13 +48,6 @@ def check_scalar_volume(image: sitk.Image) -> None:
         raise InputError(f"The image has several values per voxel, such as colours or phases. {_NEEDED}")
     if image.GetDimension() < 3 or min(image.GetSize()) < 2:
         raise InputError("The image is a single slice; a 3D scan is needed.")
-
-
-def _check_kind(image: sitk.Image) -> None:
-    check_scalar_volume(image)
-    for key in filter(image.HasMetaDataKey, (MODALITY_KEY, "Modality", "modality")):
-        if kind := _OTHER_MODALITIES.get(image.GetMetaData(key).strip()):
-            raise InputError(f"The image is {kind} scan. {_NEEDED}")
 
 
 def _check_range(low: float, high: float) -> None:
@@ -77,20 +79,21 @@ def _stored_offset(stored: np.ndarray) -> float:
     # The lowest value may be padding too, so the scale is judged without it.
     measured = sample[sample > floor] if floor < -200 else sample
     dense = measured[measured > 300]
-    if not measured.size or np.mean(measured < -200) > 0.03:
+    if not measured.size or np.mean(measured < -400) > 0.03:
         return 0.0
     if floor < -850 and (dense.size < 0.25 * measured.size or np.unique(dense).size < 100):
         return 0.0  # A masked body or a drawn phantom: air is one exact value, and what lies near 0 is water.
-    if np.quantile(measured, 0.05) < -60 and np.median(measured) < 300:
-        return 0.0  # Cropped to the inside of the body: the lowest values are fat.
-    _check_tissue_near_1000(measured, dense)
+    counts = np.histogram(measured, np.arange(200, 1500, 100))[0]
+    if np.quantile(measured, 0.05) < -60 and counts.argmax() == 0:
+        return 0.0  # Cropped to the inside of the body: the lowest values are fat, and bone makes no second peak.
+    _check_tissue_near_1000(measured)
     return 1024.0 if _air_peaks_at_24(measured) else 1000.0
 
 
-def _check_tissue_near_1000(measured: np.ndarray, dense: np.ndarray) -> None:
-    """CT has air and one broad level of soft tissue, which scatter can lower to 400. MR has a wide spread."""
-    lower, tissue, upper = np.quantile(dense, [0.25, 0.5, 0.75]) if dense.size else (1000, 1000, 1000)
-    if measured.min() > 150 or not 350 < tissue < 1400 or upper - lower > 0.75 * tissue:
+def _check_tissue_near_1000(measured: np.ndarray) -> None:
+    """Scatter can lower soft tissue to 400."""
+    tissue = measured[measured > 250]
+    if measured.min() > 150 or (tissue.size and not 330 < np.median(tissue) < 1400):
         raise InputError(
             "The image has neither air at -1000 and water at 0, nor air at 0 and water at 1000; "
             f"it may be MR, or rescaled. {_NEEDED}"

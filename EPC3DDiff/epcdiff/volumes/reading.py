@@ -12,7 +12,7 @@ from epcdiff.volumes.itk_files import check_size, extension, itk_call, name_to_r
 
 
 def read_image(path: PathLike) -> sitk.Image:
-    """Read a DICOM folder, the series that a DICOM file belongs to, or a volume file, with the values that it stores."""
+    """Read a DICOM folder, the series of a DICOM file, or a volume file, with the values that it stores."""
     path = Path(path)
     if not path.exists():
         raise InputError(f"{path} does not exist.")

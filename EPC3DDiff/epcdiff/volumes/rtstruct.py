@@ -10,9 +10,9 @@ import SimpleITK as sitk
 from pydicom.dataelem import RawDataElement
 
 from epcdiff.errors import InputError
+from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY
 from epcdiff.volumes.dicom_reading import ROUNDING_MM, WIDE_GAP, usual_gaps
 from epcdiff.volumes.dicom_series import lenient_pydicom
-from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY
 
 MAX_SLICE_GAP_MM = 10.5
 
@@ -86,7 +86,7 @@ def _structures(header: pydicom.Dataset) -> list[_Structure]:
 
 
 def _coordinates(contour: pydicom.Dataset) -> np.ndarray:
-    """Parsed from the stored text: pydicom's number objects take ten times as long."""
+    """Parsed from the stored text, since pydicom would make an object of every number."""
     text = contour.get_item("ContourData").value if "ContourData" in contour else None
     return np.array(text.rstrip(b"\0 ").split(b"\\") if text else [], float).reshape(-1, 3)
 
