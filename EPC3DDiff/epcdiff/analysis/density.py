@@ -118,6 +118,11 @@ def _check(points: list[tuple[float, float, int]]) -> None:
                 f"line {line} gives {density:g} at {hu:g} HU and line {next_line} gives {next_density:g} at "
                 f"{next_hu:g} HU, but density must rise with HU"
             )
+    for hu, density, line in points:
+        if 0 < abs(hu) < 50 and abs(density - 1) > WATER_TOLERANCE:
+            raise InputError(
+                f"line {line} gives {density:g} at {hu:g} HU, near water; write HU without a thousands mark"
+            )
     hus, densities, _ = zip(*points, strict=True)
     if min(densities) < 0 or not hus[0] < 0 <= hus[-1] or abs(np.interp(0, hus, densities) - 1) > WATER_TOLERANCE:
         raise InputError("it must run from below 0 HU through water, with a density near 1 at 0 HU and none below 0")

@@ -24,6 +24,7 @@ INPUTS = {
     "uncertainty": "Uncertainty",
     "density_table": "Density table",
 }
+DERIVATION_KEY = "0008|2111"
 TISSUE_TOLERANCES = {"soft": "soft_tissue_hu", "bone": "bone_hu", "air": "air_hu"}
 
 
@@ -100,8 +101,9 @@ def _evaluate(args: argparse.Namespace, reporter: Reporter) -> tuple[Evaluation,
     tolerances = Tolerances(**by_tissue_hu, by_segment_hu=by_segment_hu)
 
     reporter.progress("Evaluating", 0, 3)
-    paths = (args.image, args.cbct, args.reference, args.mask, args.uncertainty)
-    image, cbct, reference, mask, uncertainty = (read_image(path) if path else None for path in paths)
+    image = read_image(args.image)
+    paths = (args.cbct, args.reference, args.mask, args.uncertainty)
+    cbct, reference, mask, uncertainty = (read_image(path) if path else None for path in paths)
     images = {"Image": image} if cbct is None else {"CBCT": cbct, "sCT": image}
     comparison = Comparison(images, reference, mask=mask, uncertainty=uncertainty)
 
@@ -124,6 +126,8 @@ def _evaluate(args: argparse.Namespace, reporter: Reporter) -> tuple[Evaluation,
             message = f"The body is cut off at {count} gantry angles, which are left out of the thickness figures."
             warnings.warn(message, EpcdiffWarning, stacklevel=1)
     details = {label: path.absolute().name for name, label in INPUTS.items() if (path := getattr(args, name))}
+    recorded = image.HasMetaDataKey(DERIVATION_KEY)
+    details["Model and settings"] = image.GetMetaData(DERIVATION_KEY) if recorded else "not recorded in the image"
     return Evaluation.of(comparison, results, thickness), details
 
 

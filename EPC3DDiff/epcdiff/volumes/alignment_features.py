@@ -95,5 +95,10 @@ def correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float((first * second).sum(dtype=np.float64) / np.sqrt(energy)) if energy else 0.0
 
 
+def robust_weights(residual: np.ndarray) -> np.ndarray:
+    """Cauchy weights for differences in contrast, so that what has changed between the scans is outvoted."""
+    return 1 / (1 + (residual / 0.5) ** 2)
+
+
 def _blurred(array: np.ndarray, sigma_voxels: float) -> np.ndarray:
     return ndimage.gaussian_filter(array, sigma_voxels, mode="constant", truncate=2.5)

@@ -10,7 +10,14 @@ import SimpleITK as sitk
 from scipy import fft, ndimage
 from scipy.spatial.transform import Rotation
 
-from epcdiff.volumes.alignment_features import TISSUE_FROM_HU, CoarseScan, correlation, local_contrast, paired_contrast
+from epcdiff.volumes.alignment_features import (
+    TISSUE_FROM_HU,
+    CoarseScan,
+    correlation,
+    local_contrast,
+    paired_contrast,
+    robust_weights,
+)
 from epcdiff.volumes.placement import on_grid, points_lps_mm
 
 FIT_POINTS = 20_000
@@ -62,10 +69,7 @@ def likely_poses(cbct: CoarseScan, ct: CoarseScan, signs_lps: tuple[int, int, in
 
 
 def fitted_pose(cbct: CoarseScan, ct: CoarseScan, pose: np.ndarray) -> tuple[np.ndarray, float]:
-    """The nearest pose at which the scans' contrasts agree, and their correlation there.
-
-    Gauss-Newton steps with Cauchy weights, so that what has moved between the scans is outvoted.
-    """
+    """The nearest pose at which the scans' contrasts agree, by Gauss-Newton steps, and their correlation there."""
     fixed, moving, shared = paired_contrast(cbct, ct, as_transform(pose))
     voxels = np.argwhere(ndimage.minimum_filter(shared, 3, mode="constant"))
     if len(voxels) < 100:
@@ -82,7 +86,7 @@ def fitted_pose(cbct: CoarseScan, ct: CoarseScan, pose: np.ndarray) -> tuple[np.
         gradient = np.stack(slopes, axis=1)
         jacobian = np.c_[np.cross(turned, gradient), gradient]
         residual = target - values
-        weighted = jacobian.T / (1 + (residual / 0.5) ** 2)
+        weighted = jacobian.T * robust_weights(residual)
         step = np.linalg.lstsq(weighted @ jacobian, weighted @ residual, rcond=1e-9)[0]
         turn, shift = Rotation.from_rotvec(step[:3]).as_matrix() @ turn, shift + step[3:]
         if np.abs(step[:3]).max() * np.abs(arms).max() + np.abs(step[3:]).max() < 0.01:

@@ -1,5 +1,6 @@
 """Fill what the CBCT's field cut off with the planning CT, so that dose can be computed on the whole patient."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -9,14 +10,14 @@ import SimpleITK as sitk
 from epcdiff.errors import EpcdiffWarning
 from epcdiff.progress import SILENT, Reporter
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
-from epcdiff.volumes.masks import field_of_view
+from epcdiff.volumes.masks import bounding_box, field_of_view, rim
 from epcdiff.volumes.placement import (
     axial_mask,
-    axial_spacing_mm,
-    axial_view,
     box_within,
     content_corners_lps_mm,
+    corners_lps_mm,
     extended_grid,
+    indices_zyx,
     mask_on_grid,
     on_grid,
 )
@@ -25,6 +26,7 @@ RIM_MM = 3.0  # The edge of a truncated field is a bright artefact.
 SEAM_MM = 12.0
 TISSUE_FROM_HU = -500.0
 COUCH_FROM_HU = -900.0
+PROBE_MM = 8.0
 MIN_CONTACT_MM2 = 500.0
 
 
@@ -44,21 +46,21 @@ def complete_field(
         message = f"The planning CT matches the CBCT only with its slices {alignment.stack_order}; check both exports."
         warnings.warn(message, EpcdiffWarning, stacklevel=2)
 
-    ct_hu = hounsfield_array(planning_ct)
-    to_cbct = np.linalg.inv(alignment.pose)
-    content = content_corners_lps_mm(ct_hu > COUCH_FROM_HU, planning_ct)
-    grid = extended_grid(sct, content @ to_cbct[:3, :3].T + to_cbct[:3, 3])
-    completed = on_grid(image_like(ct_hu, planning_ct), grid, np.nan, alignment.transform)
+    field = _field_image(cbct)
+    ct = image_like(hounsfield_array(planning_ct), planning_ct)
+    content = content_corners_lps_mm(sitk.GetArrayViewFromImage(ct) > COUCH_FROM_HU, ct)
+    grid = extended_grid(sct, _moved(content, np.linalg.inv(alignment.pose)))
+    lengthened = _lengthened(ct, _moved(corners_lps_mm(field), alignment.pose))
+    completed = on_grid(lengthened, grid, np.nan, alignment.transform)
     filled = np.isfinite(completed)
     completed[~filled] = AIR_HU
 
+    # Where the planning CT has only a repeated slice to offer, the end of the sCT is kept as it is.
+    scanned = mask_on_grid(image_like(np.ones(ct.GetSize()[::-1], np.uint8), ct), field, alignment.transform)
+    shares = np.where(scanned, _seam_shares(field, with_ends=True), _seam_shares(field, with_ends=False))
     box = box_within(sct, grid)
-    sct_hu = hounsfield_array(sct)
-    field = axial_mask(field_of_view, hounsfield_array(cbct), cbct)
-    sct_share = on_grid(_seam_weights(image_like(field.view(np.uint8), cbct)), sct, 0.0)
-    sct_share[~filled[box]] = 1
-    completed[box] = sct_share * sct_hu + (1 - sct_share) * completed[box]
-    _warn_if_still_cut(cbct, field, image_like(filled[box].astype(np.uint8), sct))
+    sct_share = np.where(filled[box], on_grid(image_like(shares, field), sct, 0.0), np.float32(1))
+    completed[box] = sct_share * hounsfield_array(sct) + (1 - sct_share) * completed[box]
     filled[box] &= sct_share < 1
     if np.issubdtype(dtype := sitk.GetArrayViewFromImage(sct).dtype, np.signedinteger):
         completed = np.rint(completed, out=completed).astype(dtype)
@@ -71,30 +73,51 @@ def body_touches_edge(hu: np.ndarray, spacing_zyx_mm: Sequence[float], field: np
     `hu` has axial slices; `field` is its `field_of_view`, if that is at hand.
     """
     field = field_of_view(hu, spacing_zyx_mm) if field is None else field
-    return _contact_mm2(hu > TISSUE_FROM_HU, field, spacing_zyx_mm) >= MIN_CONTACT_MM2
-
-
-def _contact_mm2(tissue: np.ndarray, field: np.ndarray, spacing_zyx_mm: Sequence[float]) -> float:
-    """The area over which tissue meets the side of the field, in the slices where that has its full width."""
     areas = np.count_nonzero(field, axis=(1, 2))
+    steps = np.rint(np.mgrid[-2:3, -2:3].reshape(2, -1).T * PROBE_MM / 2 / spacing_zyx_mm[1:]).astype(int)
     touching = 0
     for z in np.flatnonzero(areas >= 0.9 * areas.max()):
-        around = np.pad(field[z], 1)
-        inner = around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:]
-        touching += int(np.count_nonzero(tissue[z] & field[z] & ~inner))
-    return touching * spacing_zyx_mm[0] * float(np.mean(spacing_zyx_mm[1:]))
+        # The couch crosses the edge too, but its shell is thin: only tissue that fills the neighbourhood counts.
+        y, x = np.clip(np.argwhere(rim(field[z]))[:, None] + steps, 0, np.array(hu.shape[1:]) - 1).T
+        touching += int(np.count_nonzero((hu[z, y, x] > TISSUE_FROM_HU).sum(axis=0) > 0.8 * field[z, y, x].sum(axis=0)))
+    return touching * spacing_zyx_mm[0] * float(np.mean(spacing_zyx_mm[1:])) >= MIN_CONTACT_MM2
 
 
-def _warn_if_still_cut(cbct: sitk.Image, field: np.ndarray, covered: sitk.Image) -> None:
-    bare = (hounsfield_array(cbct) > TISSUE_FROM_HU) & ~mask_on_grid(covered, cbct)
-    if _contact_mm2(axial_view(bare, cbct), axial_view(field, cbct), axial_spacing_mm(cbct)) >= MIN_CONTACT_MM2:
-        message = "The planning CT does not cover the whole CBCT; in the slices beyond it, the body is still cut off."
+def _field_image(cbct: sitk.Image) -> sitk.Image:
+    """The CBCT's field of view as 0 and 1, cropped to its box less the end slices, which are often half empty."""
+    field = axial_mask(field_of_view, hounsfield_array(cbct), cbct)
+    box_xyz, axis = list(bounding_box(field)[::-1]), _superior_axis(cbct)
+    box_xyz[axis] = slice(box_xyz[axis].start + 1, box_xyz[axis].stop - 1)
+    return image_like(field.view(np.uint8), cbct)[tuple(box_xyz)]
+
+
+def _moved(lps_mm: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    return lps_mm @ pose[:3, :3].T + pose[:3, 3]
+
+
+def _lengthened(ct: sitk.Image, lps_mm: np.ndarray) -> sitk.Image:
+    """`ct` with its end slices repeated as far as the points reach."""
+    axis = _superior_axis(ct)
+    slices = indices_zyx(ct, lps_mm)[:, 2 - axis]
+    before, after = (max(math.ceil(count), 0) for count in (-slices.min(), slices.max() + 1 - ct.GetSize()[axis]))
+    if (missing_mm := max(before, after) * ct.GetSpacing()[axis]) > SEAM_MM:
+        message = (
+            f"The planning CT ends up to {missing_mm:.0f} mm short of the CBCT; its last slice was repeated there."
+        )
         warnings.warn(message, EpcdiffWarning, stacklevel=3)
+    return sitk.ZeroFluxNeumannPad(ct, *([count * (i == axis) for i in range(3)] for count in (before, after)))
 
 
-def _seam_weights(field: sitk.Image) -> sitk.Image:
-    """The sCT's share: 0 at the edge of the field, rising smoothly to 1 inside it."""
-    padded = sitk.ConstantPad(field, [1] * 3, [1] * 3)
+def _seam_shares(field: sitk.Image, with_ends: bool) -> np.ndarray:
+    """The sCT's share: 0 at the side of the field, and `with_ends` at its two ends, rising smoothly to 1 inside."""
+    ends = [int(not with_ends and axis == _superior_axis(field)) for axis in range(3)]
+    others = [1 - count for count in ends]
+    padded = sitk.ConstantPad(sitk.ZeroFluxNeumannPad(field, ends, ends), others, others)
     depth = sitk.SignedMaurerDistanceMap(padded, insideIsPositive=True, squaredDistance=False, useImageSpacing=True)
     ramp = np.clip((sitk.GetArrayViewFromImage(depth)[1:-1, 1:-1, 1:-1] - RIM_MM) / SEAM_MM, 0, 1)
-    return image_like(ramp * ramp * (3 - 2 * ramp), field)
+    return ramp * ramp * (3 - 2 * ramp)
+
+
+def _superior_axis(grid: sitk.Image) -> int:
+    """Which of x, y and z runs most nearly from feet to head."""
+    return int(np.abs(grid.GetDirection()[6:]).argmax())

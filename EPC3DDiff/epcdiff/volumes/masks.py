@@ -6,6 +6,8 @@ import numpy as np
 
 from epcdiff.volumes.hu import AIR_HU
 
+LUNG_FROM_HU = -930.0
+
 
 def field_of_view(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:
     """The reconstructed cylinder, with its tapered ends: the smallest one that holds everything denser than air."""
@@ -40,12 +42,17 @@ def body_mask(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:
     sizes[0] = 0
     core = ((sizes > 0) & (sizes >= 0.1 * sizes.max()))[parts]
     body = solid & ndimage.maximum_filter(core, (1, window[1] + 2, window[2] + 2))
-    for one in body:
-        gaps, count = ndimage.label(~one)
-        enclosed = np.ones(count + 1, bool)
-        enclosed[np.r_[gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]]] = False
-        one |= enclosed[gaps]
+    for one, field, values in zip(body, field_of_view(hu, spacing_zyx_mm), hu, strict=True):
+        if one.any():
+            gaps, count = ndimage.label(field & ~one)
+            one |= _inner_gaps(gaps, count, field, values)[gaps]
     return body
+
+
+def rim(region_yx: np.ndarray) -> np.ndarray:
+    """The pixels of a 2D region that have a neighbour outside it, or outside the array."""
+    around = np.pad(region_yx, 1)
+    return region_yx & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])
 
 
 def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
@@ -53,6 +60,21 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
     in_plane = np.any(mask, axis=0)
     profiles = (np.any(mask, axis=(1, 2)), np.any(in_plane, axis=1), np.any(in_plane, axis=0))
     return tuple(slice(int(profile.argmax()), len(profile) - int(profile[::-1].argmax())) for profile in profiles)
+
+
+def _inner_gaps(gaps: np.ndarray, count: int, field: np.ndarray, hu: np.ndarray) -> np.ndarray:
+    """For each label of a slice's gaps, whether the body surrounds it, or it is a lung that the field cut open."""
+
+    def pixels(where: np.ndarray) -> np.ndarray:
+        return np.bincount(gaps[where], minlength=count + 1)
+
+    open_length = pixels(rim(field))
+    inner = open_length == 0
+    cut_open = (open_length < open_length.sum() / 3) & (pixels(rim(gaps > 0)) > 2.2 * open_length) & ~inner
+    if cut_open[1:].any():
+        inner |= cut_open & (pixels(hu > LUNG_FROM_HU) > 0.8 * pixels(field))
+    inner[0] = False
+    return inner
 
 
 def _enclosing_centre(points: np.ndarray) -> np.ndarray:
