@@ -28,6 +28,13 @@ TISSUE_FROM_HU = -500.0
 COUCH_FROM_HU = -900.0
 PROBE_MM = 8.0
 MIN_CONTACT_MM2 = 500.0
+FILLED_SEGMENT = {
+    "ID": "Filled",
+    "Name": "Filled from the planning CT",
+    "Color": "0.9 0.6 0",
+    "Layer": "0",
+    "LabelValue": "1",
+}
 
 
 def complete_field(
@@ -64,7 +71,15 @@ def complete_field(
     filled[box] &= sct_share < 1
     if np.issubdtype(dtype := sitk.GetArrayViewFromImage(sct).dtype, np.signedinteger):
         completed = np.rint(completed, out=completed).astype(dtype)
-    return image_like(completed, grid), image_like(filled.view(np.uint8), grid)
+    return image_like(completed, grid), filled_segmentation(image_like(filled.view(np.uint8), grid))
+
+
+def filled_segmentation(mask: sitk.Image) -> sitk.Image:
+    """`mask`, given the header fields with which Slicer opens it from a .seg.nrrd file as one named segment."""
+    extent = " ".join(f"0 {count - 1}" for count in mask.GetSize())
+    for key, value in {**FILLED_SEGMENT, "Extent": extent}.items():
+        mask.SetMetaData(f"Segment0_{key}", value)
+    return mask
 
 
 def body_touches_edge(hu: np.ndarray, spacing_zyx_mm: Sequence[float], field: np.ndarray | None = None) -> bool:

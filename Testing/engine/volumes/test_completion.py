@@ -4,8 +4,10 @@ import SimpleITK as sitk
 from analytic import in_field, rigid, scan, shaded, torso, voxels
 
 from epcdiff.errors import EpcdiffWarning
-from epcdiff.volumes.completion import body_touches_edge, complete_field
+from epcdiff.volumes.completion import body_touches_edge, complete_field, filled_segmentation
 from epcdiff.volumes.reading import read_image
+from epcdiff.volumes.segments import read_segments
+from epcdiff.volumes.writing import write_image
 
 SIZE = (44, 44, 30)
 CBCT = scan(in_field(shaded(torso), 62), SIZE)
@@ -19,7 +21,9 @@ def on_couch(x, y, z):
 
 
 def in_room(image, outside=-1000):
-    return voxels(sitk.Resample(image, scan(torso, **ROOM), defaultPixelValue=outside))
+    return voxels(
+        sitk.Resample(image, scan(torso, **ROOM), interpolator=sitk.sitkNearestNeighbor, defaultPixelValue=outside)
+    )
 
 
 @pytest.mark.parametrize("orientation", ["LPS", "SRA"])
@@ -44,6 +48,13 @@ def test_a_difference_in_level_is_spread_over_the_seam():
     assert completed.GetPixelID() == sitk.sitkInt16
     assert (across[0], across[-1]) == pytest.approx((100, 40), abs=1)
     assert abs(np.diff(across)).max() <= 25
+
+
+def test_what_was_filled_reads_back_as_a_named_segment(tmp_path):
+    mask = scan(lambda x, y, z: np.hypot(x, y) > 62)
+    write_image(filled_segmentation(mask), tmp_path / "filled.seg.nrrd")
+    (segment,) = read_segments(tmp_path / "filled.seg.nrrd", mask)
+    assert (segment.name, segment.mask.sum()) == ("Filled from the planning CT", voxels(mask).sum())
 
 
 def test_a_short_planning_ct_is_continued_with_a_warning():
