@@ -10,9 +10,10 @@ import SimpleITK as sitk
 from epcdiff.errors import EpcdiffWarning
 from epcdiff.progress import SILENT, Reporter
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
-from epcdiff.volumes.masks import bounding_box, field_of_view, rim
+from epcdiff.volumes.masks import body_mask, bounding_box, field_of_view, rim
 from epcdiff.volumes.placement import (
     axial_mask,
+    axial_view,
     box_within,
     content_corners_lps_mm,
     corners_lps_mm,
@@ -22,8 +23,9 @@ from epcdiff.volumes.placement import (
     on_grid,
 )
 
-RIM_MM = 3.0  # The edge of a truncated field is a bright artefact.
-SEAM_MM = 12.0
+# The depths inside the field between which the planning CT gives way to the sCT.
+SEAM_MM = (3.0, 15.0)
+CUT_SEAM_MM = (10.0, 35.0)  # Where the side of the field cuts the body, the CBCT has a wide band of artefacts.
 TISSUE_FROM_HU = -500.0
 COUCH_FROM_HU = -900.0
 PROBE_MM = 8.0
@@ -62,11 +64,9 @@ def complete_field(
     filled = np.isfinite(completed)
     completed[~filled] = AIR_HU
 
-    # Where the planning CT has only a repeated slice to offer, the end of the sCT is kept as it is.
-    scanned = mask_on_grid(image_like(np.ones(ct.GetSize()[::-1], np.uint8), ct), field, alignment.transform)
-    shares = np.where(scanned, _seam_shares(field, with_ends=True), _seam_shares(field, with_ends=False))
+    shares = _sct_shares(field, ct, alignment.transform)
     box = box_within(sct, grid)
-    sct_share = np.where(filled[box], on_grid(image_like(shares, field), sct, 0.0), np.float32(1))
+    sct_share = np.where(filled[box], on_grid(shares, sct, 0.0), np.float32(1))
     completed[box] = sct_share * hounsfield_array(sct) + (1 - sct_share) * completed[box]
     filled[box] &= sct_share < 1
     if np.issubdtype(dtype := sitk.GetArrayViewFromImage(sct).dtype, np.signedinteger):
@@ -88,10 +88,9 @@ def body_touches_edge(hu: np.ndarray, spacing_zyx_mm: Sequence[float], field: np
     `hu` has axial slices; `field` is its `field_of_view`, if that is at hand.
     """
     field = field_of_view(hu, spacing_zyx_mm) if field is None else field
-    areas = np.count_nonzero(field, axis=(1, 2))
     steps = np.rint(np.mgrid[-2:3, -2:3].reshape(2, -1).T * PROBE_MM / 2 / spacing_zyx_mm[1:]).astype(int)
     touching = 0
-    for z in np.flatnonzero(areas >= 0.9 * areas.max()):
+    for z in _full_slices(field):
         # The couch crosses the edge too, but its shell is thin: only tissue that fills the neighbourhood counts.
         y, x = np.clip(np.argwhere(rim(field[z]))[:, None] + steps, 0, np.array(hu.shape[1:]) - 1).T
         touching += int(np.count_nonzero((hu[z, y, x] > TISSUE_FROM_HU).sum(axis=0) > 0.8 * field[z, y, x].sum(axis=0)))
@@ -115,7 +114,7 @@ def _lengthened(ct: sitk.Image, lps_mm: np.ndarray) -> sitk.Image:
     axis = _superior_axis(ct)
     slices = indices_zyx(ct, lps_mm)[:, 2 - axis]
     before, after = (max(math.ceil(count), 0) for count in (-slices.min(), slices.max() + 1 - ct.GetSize()[axis]))
-    if (missing_mm := max(before, after) * ct.GetSpacing()[axis]) > SEAM_MM:
+    if (missing_mm := max(before, after) * ct.GetSpacing()[axis]) > SEAM_MM[1]:
         message = (
             f"The planning CT ends up to {missing_mm:.0f} mm short of the CBCT; its last slice was repeated there."
         )
@@ -123,14 +122,43 @@ def _lengthened(ct: sitk.Image, lps_mm: np.ndarray) -> sitk.Image:
     return sitk.ZeroFluxNeumannPad(ct, *([count * (i == axis) for i in range(3)] for count in (before, after)))
 
 
-def _seam_shares(field: sitk.Image, with_ends: bool) -> np.ndarray:
-    """The sCT's share: 0 at the side of the field, and `with_ends` at its two ends, rising smoothly to 1 inside."""
-    ends = [int(not with_ends and axis == _superior_axis(field)) for axis in range(3)]
+def _sct_shares(field: sitk.Image, ct: sitk.Image, transform: sitk.Transform) -> sitk.Image:
+    """The sCT's weight in the blend: 0 at the edge of the field, rising smoothly to 1 inside it."""
+    # Where the planning CT has only a repeated slice to offer, the end of the sCT is kept as it is.
+    scanned = mask_on_grid(image_like(np.ones(ct.GetSize()[::-1], np.uint8), ct), field, transform)
+    shares = _ramp(np.where(scanned, _depth_mm(field, from_ends=True), _depth_mm(field, from_ends=False)), SEAM_MM)
+    inside = axial_view(sitk.GetArrayViewFromImage(field) > 0, field)
+    cut = np.zeros(shares.shape, np.uint8)
+    body = axial_view(axial_mask(body_mask, on_grid(ct, field, AIR_HU, transform), field), field)
+    for z in _full_slices(inside):
+        axial_view(cut, field)[z] = body[z] & rim(inside[z])
+    if cut.any():
+        shares *= _ramp(-_signed_depth_mm(image_like(cut, field)), CUT_SEAM_MM)
+    return image_like(shares, field)
+
+
+def _full_slices(field: np.ndarray) -> np.ndarray:
+    """The axial slices between the field's tapered ends."""
+    areas = np.count_nonzero(field, axis=(1, 2))
+    return np.flatnonzero(areas >= 0.9 * areas.max())
+
+
+def _depth_mm(field: sitk.Image, from_ends: bool) -> np.ndarray:
+    """Each voxel's distance from the side of the field or, if that is nearer and `from_ends`, from an end."""
+    ends = [int(not from_ends and axis == _superior_axis(field)) for axis in range(3)]
     others = [1 - count for count in ends]
     padded = sitk.ConstantPad(sitk.ZeroFluxNeumannPad(field, ends, ends), others, others)
-    depth = sitk.SignedMaurerDistanceMap(padded, insideIsPositive=True, squaredDistance=False, useImageSpacing=True)
-    ramp = np.clip((sitk.GetArrayViewFromImage(depth)[1:-1, 1:-1, 1:-1] - RIM_MM) / SEAM_MM, 0, 1)
-    return ramp * ramp * (3 - 2 * ramp)
+    return _signed_depth_mm(padded)[1:-1, 1:-1, 1:-1]
+
+
+def _signed_depth_mm(region: sitk.Image) -> np.ndarray:
+    depth = sitk.SignedMaurerDistanceMap(region, insideIsPositive=True, squaredDistance=False, useImageSpacing=True)
+    return sitk.GetArrayFromImage(depth)
+
+
+def _ramp(distance_mm: np.ndarray, between_mm: tuple[float, float]) -> np.ndarray:
+    share = np.clip((distance_mm - between_mm[0]) / (between_mm[1] - between_mm[0]), 0, 1)
+    return share * share * (3 - 2 * share)
 
 
 def _superior_axis(grid: sitk.Image) -> int:

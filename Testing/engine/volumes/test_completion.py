@@ -34,7 +34,7 @@ def test_the_sides_ends_and_couch_are_filled_and_the_core_is_untouched(orientati
     assert np.mean((hu > -500) != (truth > -500)) < 0.01
     assert abs(hu - truth)[truth > -500].mean() < 25
     assert filled[(truth > -500) & (in_room(SCT) == -1000)].all()
-    assert not filled[voxels(scan(lambda x, y, z: (np.hypot(x, y) < 42) & (abs(z) < 24), **ROOM)) > 0].any()
+    assert not filled[voxels(scan(lambda x, y, z: (np.hypot(x, y) < 24) & (abs(z) < 24), **ROOM)) > 0].any()
     np.testing.assert_allclose(hu[~filled], in_room(SCT)[~filled], atol=0.01)
 
 
@@ -47,7 +47,7 @@ def test_a_difference_in_level_is_spread_over_the_seam():
     across = in_room(completed)[22, 30, 35:58]
     assert completed.GetPixelID() == sitk.sitkInt16
     assert (across[0], across[-1]) == pytest.approx((100, 40), abs=1)
-    assert abs(np.diff(across)).max() <= 25
+    assert abs(np.diff(across)).max() <= 12
 
 
 def test_what_was_filled_reads_back_as_a_named_segment(tmp_path):
@@ -62,7 +62,7 @@ def test_a_short_planning_ct_is_continued_with_a_warning():
         completed, _ = complete_field(SCT, CBCT, scan(torso, (70, 60, 30), centre_mm=(0, 0, 24)))
     hu = in_room(completed)
     assert (hu[8:37, 30, [10, 59]] > -500).all()
-    np.testing.assert_allclose(hu[8, 22:38, 27:43], in_room(SCT)[8, 22:38, 27:43], atol=0.01)
+    np.testing.assert_allclose(hu[8, 24:36, 29:41], in_room(SCT)[8, 24:36, 29:41], atol=0.01)
 
 
 @pytest.mark.parametrize(("radius_mm", "touches"), [(62, True), (74, True), (88, False)])
