@@ -10,7 +10,7 @@ from epcdiff.analysis.metrics import Metrics, image_metrics
 from epcdiff.errors import InputError
 from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
-from epcdiff.volumes.masks import body_mask, field_of_view
+from epcdiff.volumes.masks import PADDING_HU, body_mask, field_of_view
 from epcdiff.volumes.placement import (
     axial_mask,
     axial_view,
@@ -22,7 +22,6 @@ from epcdiff.volumes.placement import (
 )
 
 REFERENCE = "Reference"
-PADDING_HU = -1500  # Scanners write this or less where they measured nothing.
 
 
 class Comparison:

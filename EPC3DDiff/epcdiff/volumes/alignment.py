@@ -15,7 +15,7 @@ from epcdiff.volumes.alignment_deformable import deformed
 from epcdiff.volumes.alignment_features import CoarseScan, correlation, paired_contrast
 from epcdiff.volumes.alignment_rigid import as_transform, fitted_pose, likely_poses, merit, overlap
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
-from epcdiff.volumes.masks import body_mask, field_of_view
+from epcdiff.volumes.masks import PADDING_HU, body_mask, field_of_view
 from epcdiff.volumes.placement import axial_mask, mask_on_grid, on_grid, points_lps_mm
 from epcdiff.volumes.writing import write_image
 
@@ -89,12 +89,17 @@ def align(cbct: sitk.Image, ct: sitk.Image, *, deformable: bool = False, reporte
 
 
 def aligned_case(cbct: sitk.Image, ct: sitk.Image, alignment: Alignment) -> tuple[sitk.Image, sitk.Image, sitk.Image]:
-    """The CBCT and the CT in HU on the CBCT's grid, and a mask of the body where both scanners measured it."""
+    """The CBCT and the CT in HU on the CBCT's grid, and a mask of the body where both scanners measured it.
+
+    Where the CT does not reach it holds padding, which analysis leaves out and everything else reads as air.
+    """
     cbct_hu, ct_hu = hounsfield_array(cbct), hounsfield_array(ct)
     moved_hu = on_grid(image_like(ct_hu, ct), cbct, AIR_HU, alignment.transform)
-    ct_field = image_like(axial_mask(field_of_view, ct_hu, ct).view(np.uint8), ct)
+    scanned = image_like((sitk.GetArrayViewFromImage(ct) > PADDING_HU).view(np.uint8), ct)
+    measured = mask_on_grid(scanned, cbct, alignment.transform)
     mask = axial_mask(body_mask, cbct_hu, cbct) | axial_mask(body_mask, moved_hu, cbct)
-    mask &= axial_mask(field_of_view, cbct_hu, cbct) & mask_on_grid(ct_field, cbct, alignment.transform)
+    mask &= axial_mask(field_of_view, cbct_hu, cbct) & measured
+    moved_hu[~measured] = PADDING_HU
     return image_like(cbct_hu, cbct), image_like(moved_hu, cbct), image_like(mask.view(np.uint8), cbct)
 
 

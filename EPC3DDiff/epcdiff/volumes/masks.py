@@ -7,6 +7,7 @@ import numpy as np
 from epcdiff.volumes.hu import AIR_HU
 
 LUNG_FROM_HU = -930.0
+PADDING_HU = -1500.0  # Scanners write this or less where they measured nothing.
 
 
 def field_of_view(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import SimpleITK as sitk
 from analytic import in_field, rigid, scan, shaded, torso, voxels
@@ -26,6 +27,14 @@ def test_a_case_is_written_on_the_cbcts_grid(folder, capsys):
     body = voxels(scan(lambda x, y, z: (x**2 + y**2 <= 70**2) & ((x / 80) ** 2 + (y / 60) ** 2 < 1), SIZE))
     assert (voxels(mask) != body).mean() < 0.01
     assert abs(voxels(ct) - voxels(scan(torso, SIZE)))[body > 0].mean() < 5
+
+
+def test_evaluation_leaves_out_what_the_aligned_ct_does_not_reach(folder, capsys):
+    sitk.WriteImage(scan(torso, (68, 56, 24), centre_mm=(0, 0, 18)), "short.mha")
+    sitk.WriteImage(scan(lambda x, y, z: np.hypot(x, y) < 20, SIZE), "rod.mha")
+    assert main(["align", "cbct.mha", "short.mha", "-o", "case"]) == 0
+    assert main(["evaluate", "cbct.mha", "--reference", "case/ct.mha", "--segments", "rod.mha", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["segments"][0]["left_out"] == pytest.approx(0.25)
 
 
 def test_a_failure_gives_its_reason_and_writes_nothing(folder, capsys):
