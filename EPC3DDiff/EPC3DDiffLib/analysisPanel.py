@@ -60,9 +60,12 @@ class AnalysisPanel(slicer.util.VTKObservationMixin):
             self.ui.summary.text = analysis.summary()
             for choice in (self.ui.histogramSegment, self.ui.thicknessSegment):
                 _fill(choice, ["Body", *analysis.segmentNames])
-            _fill(self.ui.tableChoice, [role.capitalize() for role in analysis.tableNodes])
+            self.listTables()
             self.logic.showAnalysis(analysis)
             self._updateProfile()
+
+    def listTables(self) -> None:
+        _fill(self.ui.tableChoice, [role.capitalize() for role in self.analysis.tableNodes] if self.analysis else [])
 
     def onTableChosen(self) -> None:
         if self.analysis and (table := self.analysis.tableNodes.get(self.ui.tableChoice.currentText.lower())):
@@ -96,7 +99,7 @@ class AnalysisPanel(slicer.util.VTKObservationMixin):
         with self.thicknessStatus.working():
             target = self.settings.thicknessPoint or _segment(self.ui.thicknessSegment)
             views.showChart(self.logic.thickness(analysis, target, self.settings.densityTable))
-            _fill(self.ui.tableChoice, [role.capitalize() for role in analysis.tableNodes])
+            self.listTables()
             self.ui.tableChoice.currentText = "Thickness"
 
     def _inputs(self) -> tuple[Node | None, Node | None, Node | None, Node | None]:
@@ -115,6 +118,8 @@ class AnalysisPanel(slicer.util.VTKObservationMixin):
     def _follow(self, line: Node | None) -> None:
         self.removeObservers()
         self._line = line
+        if self.analysis:
+            self.analysis.profile = None
         if line is not None:
             for event in (line.PointAddedEvent, line.PointModifiedEvent, line.TransformModifiedEvent):
                 self.addObserver(line, event, self._updateProfile)

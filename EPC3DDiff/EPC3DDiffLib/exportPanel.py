@@ -40,6 +40,7 @@ class ExportPanel:
         if path and (analysis := self._analysisPanel.analysis):
             with self.status.working():
                 self.logic.exportReport(analysis, path)
+                self._analysisPanel.listTables()  # The report may have added the thickness.
                 self.status.say(f"Saved {path}.")
                 qt.QDesktopServices.openUrl(qt.QUrl.fromLocalFile(path))
 

@@ -19,7 +19,12 @@ def showSideBySide(cbct: Node, sct: Node) -> None:
 
 
 def showAnalysis(cbct: Node, sct: Node | None, difference: Node | None) -> None:
-    """Linked axial views of the three, over a table and a plot."""
+    """Linked axial views of the three, over a table and a plot. A window that the user chose is kept."""
+    cbct.CreateDefaultDisplayNodes()
+    display = cbct.GetDisplayNode()
+    window = WINDOW_HU if display.GetAutoWindowLevel() else (display.GetWindowLevelMin(), display.GetWindowLevelMax())
+    for volume in filter(None, (cbct, sct)):
+        setWindow(volume, *window)
     registerLayout()
     _showVolumes(ANALYSIS_LAYOUT, {"Red": cbct, "Red+": sct, DIFFERENCE_VIEW: difference})
 
@@ -110,17 +115,17 @@ def _showVolumes(layout: int, volumeByView: Mapping[str, Node | None]) -> None:
 
 
 def _analysisLayout() -> str:
-    def view(className: str, name: str, **properties: str) -> str:
-        lines = (f'<property name="{key}" action="default">{value}</property>' for key, value in properties.items())
-        return f'<item><view class="{className}" singletontag="{name}">{"".join(lines)}</view></item>'
+    def view(share: int, className: str, name: str, **properties: str) -> str:
+        lines = "".join(
+            f'<property name="{key}" action="default">{text}</property>' for key, text in properties.items()
+        )
+        return f'<item splitSize="{share}"><view class="{className}" singletontag="{name}">{lines}</view></item>'
 
     def row(*views: str) -> str:
-        return f'<item splitSize="500"><layout type="horizontal">{"".join(views)}</layout></item>'
+        return f'<item splitSize="500"><layout type="horizontal" split="true">{"".join(views)}</layout></item>'
 
     axial = (("Red", "R", "#F34A33"), ("Red+", "R+", "#f9a99f"), (DIFFERENCE_VIEW, "D", "#8C8C8C"))
-    slices = row(*(view("vtkMRMLSliceNode", n, orientation="Axial", viewlabel=t, viewcolor=c) for n, t, c in axial))
-    results = row(
-        view("vtkMRMLTableViewNode", "TableView1", viewlabel="T"),
-        view("vtkMRMLPlotViewNode", "PlotView1", viewlabel="P"),
-    )
-    return f'<layout type="vertical" split="true">{slices}{results}</layout>'
+    slices = (view(333, "vtkMRMLSliceNode", n, orientation="Axial", viewlabel=t, viewcolor=c) for n, t, c in axial)
+    table = view(667, "vtkMRMLTableViewNode", "TableView1", viewlabel="T")
+    plot = view(333, "vtkMRMLPlotViewNode", "PlotView1", viewlabel="P")
+    return f'<layout type="vertical" split="true">{row(*slices)}{row(table, plot)}</layout>'

@@ -14,7 +14,7 @@ import slicer
 import standins
 import vtk
 from PySide6 import QtCore, QtGui, QtWidgets
-from slicer_modules.helpers import add_markups, rows, wait_until, write_launcher
+from slicer_modules.helpers import rows, wait_until, write_launcher
 from standins.binding import failures, unwrap
 from vtk.util import numpy_support
 
@@ -50,7 +50,6 @@ def main(output):
 
     widget.ui.reference.setCurrentNode(reference)
     widget.ui.segmentation.setCurrentNode(scene.addSegmentation(labels, TISSUES, "Phantom tissues", reference))
-    widget.ui.profileLine.setCurrentNode(add_markups("Line", (-100, 0, 0), (100, 0, 0)))
     widget.ui.analyseButton.click()
     slices = [slice_view(name) for name in ("Red", "Red+", "EPC3DDiffDifference")]
     table = table_view(widget.analysisPanel.analysis.tableNodes["segments"])
@@ -79,7 +78,8 @@ def slice_image(name):
     producer.Update()
     width, height, _ = producer.GetOutput().GetDimensions()
     rgba = numpy_support.vtk_to_numpy(producer.GetOutput().GetPointData().GetScalars()).reshape(height, width, 4)
-    return QtGui.QImage(rgba[::-1, :, :3].tobytes(), width, height, 3 * width, QtGui.QImage.Format_RGB888).copy()
+    over_black = rgba[::-1, :, :3] * (rgba[::-1, :, 3:] > 0)
+    return QtGui.QImage(over_black.tobytes(), width, height, 3 * width, QtGui.QImage.Format_RGB888).copy()
 
 
 def slice_view(name):

@@ -21,6 +21,7 @@ from slicer_modules.helpers import (
 from standins.widgets import ctkMessageBox
 
 import EPC3DDiff
+from epcdiff.model.card import read_card
 
 
 def synthesize(widget):
@@ -164,6 +165,7 @@ def test_analysis_shows_tissue_classes_and_tolerances_change_the_verdicts(widget
     assert "CBCT: MAE 100.0 HU" in analysed.summary.text
     assert (shown_in("Red"), shown_in("Red+")) == (cbct, analysed.sct.currentNode())
     assert slicer.util.arrayFromVolume(shown_in("EPC3DDiffDifference"))[8, 20, 20] == 30
+    assert shown_in("Red").GetDisplayNode().GetLevel() == shown_in("Red+").GetDisplayNode().GetLevel()
     analysed.softTissueToleranceHu.value = 35
     assert verdicts() == {"Soft tissue": (30, "pass"), "Bone": (30, "pass")}
     assert "2 of 2" in analysed.summary.text
@@ -255,7 +257,7 @@ def test_settings_are_saved_with_the_scene_and_reset_when_it_closes(widget, cbct
 
 def test_the_model_card_is_shown_and_a_bad_file_is_explained(widget, tmp_path):
     widget.ui.modelSection.collapsed = False
-    assert "OpenKBP" in widget.ui.modelCard.plainText
+    assert widget.ui.modelCard.plainText.splitlines()[0] == read_card().name
     (tmp_path / "bad.safetensors").write_text("not a model")
     widget.ui.model.currentPath = str(tmp_path / "bad.safetensors")
     assert "bad.safetensors" in widget.ui.modelCard.plainText
