@@ -1,0 +1,27 @@
+"""Small tensor tools. NumPy is reached by DLPack: torch 2.2, the last for Intel Macs, has no other way to NumPy 2."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+
+def to_tensor(array: np.ndarray) -> torch.Tensor:
+    """Shares memory with `array` when that is contiguous and writable."""
+    return torch.from_dlpack(np.require(array, requirements="CWE"))
+
+
+def to_array(tensor: torch.Tensor) -> np.ndarray:
+    """May share memory with `tensor`, and may be read-only."""
+    return np.from_dlpack(tensor.detach().cpu().contiguous())
+
+
+def blurred(values: torch.Tensor, sigmas: Sequence[float]) -> torch.Tensor:
+    """Gaussian blur of the last axes, by `sigmas` in samples. Near an edge, the weights inside sum to one."""
+    for axis, sigma in zip(range(-len(sigmas), 0), sigmas, strict=True):
+        if sigma > 0.2:
+            index = torch.arange(values.shape[axis], device=values.device)
+            lag = (index[:, None] - index).abs() / sigma
+            kernel = torch.where(lag < 5, torch.exp(-0.5 * lag.clamp(max=5) ** 2), 0.0)  # Denormal tails are slow.
+            values = (values.movedim(axis, -1) @ (kernel / kernel.sum(0))).movedim(-1, axis)
+    return values.contiguous()
