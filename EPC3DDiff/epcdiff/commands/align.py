@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from epcdiff.errors import InputError
 from epcdiff.files import protect_inputs
 from epcdiff.progress import Reporter
 
@@ -19,19 +18,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, reporter: Reporter) -> None:
-    from epcdiff.volumes.alignment import CASE_FILES, align, aligned_case, checkerboard, write_case
+    from epcdiff.volumes.alignment import align, aligned_case, checkerboard
+    from epcdiff.volumes.cases import case_outputs, write_case
     from epcdiff.volumes.reading import read_image
     from epcdiff.volumes.writing import write_image
 
-    if args.output.is_file():
-        raise InputError(f"{args.output} is a file, and a case is a folder; choose another output.")
-    protect_inputs([args.cbct, args.ct], [args.output, args.checkerboard, *(args.output / name for name in CASE_FILES)])
+    protect_inputs([args.cbct, args.ct], [args.checkerboard, *case_outputs(args.output)])
     cbct, ct = read_image(args.cbct), read_image(args.ct)
     alignment = align(cbct, ct, deformable=args.deformable, reporter=reporter)
     case = aligned_case(cbct, ct, alignment)
     if args.checkerboard:
         write_image(checkerboard(case[0], case[1]), args.checkerboard)
-    write_case(case, args.output)
+    write_case(args.output, case)
     reporter.record(
         "alignment",
         score=alignment.score,

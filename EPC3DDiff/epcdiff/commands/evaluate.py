@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from epcdiff.errors import EpcdiffWarning, InputError
 from epcdiff.files import protect_inputs
 from epcdiff.progress import Reporter
+from epcdiff.volumes.dicom_basics import DERIVATION_KEY
 
 if TYPE_CHECKING:
     from epcdiff.analysis.evaluation import Evaluation
@@ -24,7 +25,6 @@ INPUTS = {
     "uncertainty": "Uncertainty",
     "density_table": "Density table",
 }
-DERIVATION_KEY = "0008|2111"
 TISSUE_TOLERANCES = {"soft": "soft_tissue_hu", "bone": "bone_hu", "air": "air_hu"}
 
 

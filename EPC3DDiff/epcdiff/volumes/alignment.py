@@ -1,7 +1,6 @@
 """Put a planning CT on a CBCT of the same patient, whatever their frames of reference."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
@@ -9,7 +8,6 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from epcdiff.errors import InputError
-from epcdiff.files import PathLike, staged
 from epcdiff.progress import SILENT, Reporter
 from epcdiff.volumes.alignment_deformable import deformed
 from epcdiff.volumes.alignment_features import CoarseScan, correlation, paired_contrast
@@ -17,7 +15,6 @@ from epcdiff.volumes.alignment_rigid import as_transform, fitted_pose, likely_po
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array, image_like
 from epcdiff.volumes.masks import PADDING_HU, body_mask, field_of_view
 from epcdiff.volumes.placement import axial_mask, mask_on_grid, on_grid, points_lps_mm
-from epcdiff.volumes.writing import write_image
 
 # What may have happened to a stack of slices, as the signs that it leaves on the left, posterior and superior axes.
 STACK_ORDERS = {"as stored": (1, 1, 1), "reversed": (1, 1, -1), "head and feet swapped": (-1, 1, -1)}
@@ -25,7 +22,6 @@ CANDIDATES_PER_ORDER = 4
 CLEARLY_BETTER = 1.03
 MIN_SCORE = 0.25  # A real abdominal pair scored 0.33, and scans of two different patients at most 0.19.
 MIN_OVERLAP = 0.25
-CASE_FILES = ("cbct.mha", "ct.mha", "mask.mha")
 
 
 class AlignmentError(InputError):
@@ -101,13 +97,6 @@ def aligned_case(cbct: sitk.Image, ct: sitk.Image, alignment: Alignment) -> tupl
     mask &= axial_mask(field_of_view, cbct_hu, cbct) & measured
     moved_hu[~measured] = PADDING_HU
     return image_like(cbct_hu, cbct), image_like(moved_hu, cbct), image_like(mask.view(np.uint8), cbct)
-
-
-def write_case(images: tuple[sitk.Image, sitk.Image, sitk.Image], folder: PathLike) -> None:
-    """Write an `aligned_case` as the folder that training and evaluation read, whole or not at all."""
-    with staged(folder) as partial:
-        for name, image in zip(CASE_FILES, images, strict=True):
-            write_image(image, Path(partial, name))
 
 
 def checkerboard(first: sitk.Image, second: sitk.Image, square_mm: float = 30.0) -> sitk.Image:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 MODALITY_KEY = "0008|0060"
+DERIVATION_KEY = "0008|2111"
 FRAME_OF_REFERENCE_KEY = "0020|0052"
 
 # How a scanner orients axial slices for each position: where the column, row and slice indices point in the patient.
@@ -36,3 +37,8 @@ def is_dicom(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(132)
     return start[128:] == b"DICM" or start[:4] in _FIRST_TAGS or path.suffix.lower() == ".dcm"
+
+
+def is_our_derivation(description: str) -> bool:
+    """Another program's description is free text that may name the patient, so it is never carried along."""
+    return description.startswith("EPC3DDiff ")

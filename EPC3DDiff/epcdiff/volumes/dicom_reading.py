@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from epcdiff.errors import EpcdiffWarning, InputError
-from epcdiff.volumes.dicom_basics import FRAME_OF_REFERENCE_KEY, MODALITY_KEY
+from epcdiff.volumes.dicom_basics import DERIVATION_KEY, FRAME_OF_REFERENCE_KEY, MODALITY_KEY, is_our_derivation
 from epcdiff.volumes.dicom_series import Slice, find_series, lenient_pydicom
 from epcdiff.volumes.itk_files import check_size, itk_call, name_to_read
 
@@ -40,6 +40,8 @@ def read_series(path: Path) -> sitk.Image:
     for key, keyword in ((MODALITY_KEY, "Modality"), (FRAME_OF_REFERENCE_KEY, "FrameOfReferenceUID")):
         if value := first.header.get(keyword):
             image.SetMetaData(key, str(value))
+    if is_our_derivation(derivation := str(first.header.get("DerivationDescription"))):
+        image.SetMetaData(DERIVATION_KEY, derivation)
     return image
 
 

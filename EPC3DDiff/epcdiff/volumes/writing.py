@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from epcdiff.errors import InputError
 from epcdiff.files import PathLike, staged
 from epcdiff.volumes import nifti
+from epcdiff.volumes.dicom_basics import DERIVATION_KEY, is_our_derivation
 from epcdiff.volumes.itk_files import DETACHED_HEADERS, extension, itk_call, name_to_write
 
 EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".mha", ".mhd", ".nhdr")
@@ -17,12 +18,12 @@ EXTENSIONS = (".nrrd", ".nii.gz", ".nii", ".mha", ".mhd", ".nhdr")
 def write_image(image: sitk.Image, path: PathLike) -> None:
     """Write `image` in the format that the extension names, whole or not at all.
 
-    Metadata is left out, since it may name the patient, except for the fields that describe a .seg.nrrd's segments.
+    Metadata is left out, since it may name the patient, except for a .seg.nrrd's segments and an sCT's model.
     """
     check_output_path(path, image)
     bare = sitk.Image(image)
     for key in image.GetMetaDataKeys():
-        if not key.startswith("Segment"):
+        if not key.startswith("Segment") and not (key == DERIVATION_KEY and is_our_derivation(image.GetMetaData(key))):
             bare.EraseMetaData(key)
     is_mask = image.GetSizeOfPixelComponent() == 1  # Masks shrink a hundredfold; scans only halve, and slowly.
     with staged(path) as partial, name_to_write(partial) as name, itk_call(f"{path} could not be written."):

@@ -1,0 +1,73 @@
+"""Between a scan's own voxels and the model's. Every grid here spans the same extent as the one it came from."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch.nn import functional
+
+from epcdiff.devices import full_precision
+
+Box = tuple[slice, ...]
+SPACING_TOLERANCE = 1.3
+SLICES_AT_A_TIME = 16
+
+
+def shape_at(
+    shape_zyx: Sequence[int], spacing_zyx_mm: Sequence[float], wanted_zyx_mm: Sequence[float]
+) -> tuple[int, ...]:
+    """An axis whose spacing is near the wanted one is left alone: interpolation would cost more than it gains."""
+    ratios = [have / want for have, want in zip(spacing_zyx_mm, wanted_zyx_mm, strict=True)]
+    return tuple(
+        count if 1 / SPACING_TOLERANCE < ratio < SPACING_TOLERANCE else max(1, round(count * ratio))
+        for count, ratio in zip(shape_zyx, ratios, strict=True)
+    )
+
+
+def resized(volume: torch.Tensor, shape_zyx: Sequence[int]) -> torch.Tensor:
+    """Linear interpolation of a (z, y, x) volume, which averages when it shrinks. It may return `volume`."""
+    depth, height, width = shape_zyx
+    if height * width < volume[0].numel():
+        return _resized_along_z(_resized_in_plane(volume, (height, width)), depth)
+    return _resized_in_plane(_resized_along_z(volume, depth), (height, width))
+
+
+def resized_slabs(volume: torch.Tensor, shape_zyx: Sequence[int]) -> Iterator[tuple[slice, torch.Tensor]]:
+    """`resized`, a few slices at a time, for results too large to hold twice."""
+    slices = _resized_along_z(volume, shape_zyx[0])
+    for first in range(0, len(slices), SLICES_AT_A_TIME):
+        slab = slice(first, first + SLICES_AT_A_TIME)
+        yield slab, _resized_in_plane(slices[slab], tuple(shape_zyx[1:]))
+
+
+def sampled_box(
+    fields: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None, strides: Sequence[int] = (1, 1, 1)
+) -> torch.Tensor:
+    """Part of what coarse `fields` (..., z, y, x) would be if enlarged to `shape_zyx`, in cells of `strides` voxels."""
+    weights = []
+    for knots, count, side, stride in zip(
+        fields.shape[-3:], shape_zyx, box or [slice(0, n) for n in shape_zyx], strides, strict=True
+    ):
+        centres = torch.arange(side.start, side.stop, stride, device=fields.device) + stride / 2
+        positions = (centres * (knots / count) - 0.5).clamp(0, knots - 1)
+        weights.append((1 - (positions[:, None] - torch.arange(knots, device=fields.device)).abs()).clamp(min=0))
+    along_z, along_y, along_x = weights
+    with full_precision(fields.device):
+        planes = (along_z @ fields.flatten(-2)).unflatten(-1, fields.shape[-2:])
+        return along_y @ planes @ along_x.T
+
+
+def _resized_in_plane(volume: torch.Tensor, shape_yx: tuple[int, ...]) -> torch.Tensor:
+    if tuple(volume.shape[1:]) == shape_yx:
+        return volume
+    result = volume.new_empty(len(volume), *shape_yx)
+    for source, target in zip(volume.split(SLICES_AT_A_TIME), result.split(SLICES_AT_A_TIME), strict=True):
+        target.copy_(functional.interpolate(source[None], shape_yx, mode="bilinear", antialias=True)[0])
+    return result
+
+
+def _resized_along_z(volume: torch.Tensor, depth: int) -> torch.Tensor:
+    if len(volume) == depth:
+        return volume
+    identity = torch.eye(len(volume))[None, None]
+    weights = functional.interpolate(identity, (depth, len(volume)), mode="bilinear", antialias=True)[0, 0]
+    return (weights @ volume.flatten(1)).view(depth, *volume.shape[1:])

@@ -1,0 +1,119 @@
+"""Many patients from a few CTs: resized, turned, warped, and given the fine structure that coarse CT lacks."""
+
+import math
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from scipy.spatial.transform import Rotation
+from torch.nn import functional
+
+from epcdiff.physics.geometry import Grid
+from epcdiff.physics.randomness import smooth_noise
+from epcdiff.tensors import blurred, to_array, to_tensor
+from epcdiff.training.starter.props import add_inclusions, add_supports
+from epcdiff.volumes.hu import AIR_HU, hounsfield_array
+from epcdiff.volumes.masks import bounding_box
+
+COARSE_PIXEL_MM = 2.5
+TORSO_WIDTH_MM = 280.0
+
+
+class SourceCT:
+    """A CT cropped to its content, ready to be sampled anywhere."""
+
+    def __init__(self, image: sitk.Image) -> None:
+        image = sitk.DICOMOrient(image, "LPS")
+        hu = hounsfield_array(image)
+        self.coarse = image.GetSpacing()[0] > COARSE_PIXEL_MM
+        cropped = to_tensor(hu[bounding_box(hu > -700)] - AIR_HU)
+        above_air = functional.pad(cropped, (2, 2, 2, 2))
+        self.size_zyx_mm = np.array(above_air.shape) * image.GetSpacing()[::-1]
+        depth, height, width = above_air.shape
+        solid = to_array((above_air > 700).nonzero()[::11])
+        self.tissue_zyx_mm = (solid + 0.5 - np.array([depth, height, width]) / 2) * image.GetSpacing()[::-1]
+        self.torso = not self.coarse and np.ptp(np.percentile(self.tissue_zyx_mm[:, 2], [2, 98])) > TORSO_WIDTH_MM
+        if self.coarse:
+            above_air = functional.interpolate(above_air[None], scale_factor=3, mode="bicubic")[0].clamp(min=0)
+        self.above_air = above_air
+
+
+class RandomPatient:
+    """A `Subject`: one pose and build of a source CT. `shrink` makes a torso head-sized, for its real fine detail."""
+
+    def __init__(self, source: SourceCT, rng: np.random.Generator, shrink: bool = False) -> None:
+        self._source, self._rng = source, rng
+        size = rng.uniform(0.45, 0.7) if shrink else rng.uniform(0.75, 1.12)
+        scale_zyx = size * rng.uniform(0.9, 1.1, 3) * [1, 1, rng.choice([-1, 1])]
+        roll = rng.uniform(-math.pi, math.pi) if rng.random() < 0.15 else rng.normal(0, 0.08)
+        self._to_source = Rotation.from_rotvec([roll, *rng.normal(0, 0.08, 2)]).as_matrix() / scale_zyx
+
+        tissue = source.tissue_zyx_mm
+        low, high = np.percentile(tissue[:, 0], [1, 99.5])
+        # Coarse sources are heads with shoulders, and most scans of those are centred above the shoulders.
+        level = rng.uniform(0.4, 0.85) if source.coarse and rng.random() < 0.8 else rng.uniform(0.25, 0.75)
+        z_mm = low + level * (high - low)
+        middle = np.median(tissue[np.abs(tissue[:, 0] - z_mm) < 40], axis=0)
+        self._centre_mm = np.array([z_mm, *(middle[1:] + rng.normal(0, 30 if source.torso else 12, 2))])
+        self._waves = [(rng.uniform(0, 5), rng.normal(0, 0.03, 3), rng.uniform(0, math.tau, 3)) for _ in range(3)]
+        self._sharpened = source.coarse and rng.random() < 0.7
+        self._offset_hu = rng.normal(0, 8)
+        self._bone_scale = rng.uniform(0.9, 1.15)
+        self._supports_seed = int(rng.integers(2**31))
+        self._back_mm = float((np.percentile(tissue[:, 1], 98) - self._centre_mm[1]) * size)
+
+    def __call__(self, grid: Grid) -> torch.Tensor:
+        hu = self._sampled(grid)
+        pixel_mm = grid.spacing_zyx_mm[2]
+        if self._sharpened:
+            hu = _sharpened(hu, grid, np.random.default_rng(self._supports_seed))
+        hu += (hu - 100).clamp(min=0) * (self._bone_scale - 1) + self._offset_hu * (1 + hu / 1000).clamp(0, 1)
+        if self._source.coarse:
+            hu = add_supports(hu, grid, self._back_mm, np.random.default_rng(self._supports_seed))
+        if pixel_mm < COARSE_PIXEL_MM:
+            hu = add_inclusions(hu, grid, self._rng)
+        return hu
+
+    def _sampled(self, grid: Grid) -> torch.Tensor:
+        z, y, x = grid.axes_mm
+        z, y = z[:, None, None], y[:, None]
+        points = torch.empty(*grid.shape_zyx, 3)
+        for axis, (row, (height_mm, rates, phases)) in enumerate(
+            zip(self._to_source.tolist(), self._waves, strict=True)
+        ):
+            in_plane = row[1] * y + row[2] * x + self._centre_mm[axis]
+            ripple = height_mm * torch.sin(rates[1] * y + phases[1]) * torch.sin(rates[2] * x + phases[2])
+            position_mm = torch.addcmul(in_plane + row[0] * z, ripple, torch.sin(rates[0] * z + phases[0]))
+            points[..., 2 - axis] = position_mm * (2 / self._source.size_zyx_mm[axis])
+        # A patient goes on past the ends of the CT, so mirror it there. A coarse source ends above the head.
+        along = points[..., 2]
+        along.copy_(
+            torch.where(along < -1, -2 - along, along if self._source.coarse else torch.minimum(along, 2 - along))
+        )
+        along.clamp_(min=-0.99, max=None if self._source.coarse else 0.99)
+        return (
+            functional.grid_sample(self._source.above_air[None, None], points[None], align_corners=False)[0, 0] + AIR_HU
+        )
+
+
+def _sharpened(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
+    """Read each blurred voxel as a mix, and unmix it along random contours: skin, septa, fat planes, cortex, marrow."""
+    fine, broad = smooth_noise(grid, rng.uniform(2, 3.5), rng), smooth_noise(grid, rng.uniform(5, 10), rng)
+    partly_air = ((hu + 1000) / 200).clamp(0, 1)
+    solid = torch.sigmoid((hu + 520 + partly_air * (rng.uniform(20, 110) * broad + 25 * fine)) / 30)
+    muscle = torch.sigmoid((hu + 25 + rng.uniform(5, 30) * broad + 8 * fine) / rng.uniform(5, 15))
+    soft = torch.lerp(torch.tensor(rng.uniform(-120, -85)), hu.clamp(15, 70) + rng.uniform(0, 15), muscle)
+    soft = torch.lerp(soft, torch.tensor(rng.uniform(-40, 60)), torch.sigmoid(-(hu + 330) / 40))  # Skin and mucosa.
+
+    edge_hu = rng.uniform(200, 420)
+    depth = hu - edge_hu + (rng.uniform(10, 50) * broad + 15 * fine) * (hu / edge_hu).clamp(0, 1)
+    cortex = torch.exp(-((depth / rng.uniform(100, 280)).clamp(-4, 4) ** 2)) * (
+        rng.uniform(200, 750) * (1 + 0.3 * broad)
+    )
+    bone = hu * rng.uniform(0.7, 1.1) + cortex + rng.uniform(20, 120) * fine
+    tissue = torch.lerp(soft + rng.uniform(0, 8) * fine, bone, torch.sigmoid(depth / 20))
+    sharp = (tissue - AIR_HU) * solid + AIR_HU + (1 - solid) * (hu - AIR_HU).clamp(max=250) * rng.uniform(0, 0.5)
+    blur_mm = rng.uniform(0.3, 0.65)
+    return blurred(
+        sharp, [blur_mm * stretch / step for stretch, step in zip((1.6, 1, 1), grid.spacing_zyx_mm, strict=True)]
+    )

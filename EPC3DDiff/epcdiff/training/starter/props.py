@@ -1,0 +1,85 @@
+"""What a scan holds besides anatomy: couch and bedding, lesions and markers, or a plastic phantom."""
+
+import math
+
+import numpy as np
+import torch
+
+from epcdiff.physics.geometry import Grid
+from epcdiff.physics.randomness import smooth_noise
+from epcdiff.volumes.hu import AIR_HU
+
+
+def add_supports(hu: torch.Tensor, grid: Grid, back_mm: float, rng: np.random.Generator) -> torch.Tensor:
+    """A curved shell behind the patient's back, at y = `back_mm`, with foam or cloth on it."""
+    if rng.random() < 0.25:
+        return hu
+    _, y, x = grid.axes_mm
+    radius_mm, gap_mm = math.exp(rng.uniform(math.log(110), math.log(900))), rng.uniform(5, 45)
+    behind_mm = torch.hypot(y[:, None] - (back_mm + gap_mm - radius_mm), x) - radius_mm
+    under = (y[:, None] > back_mm - 50) & (x.abs() < rng.uniform(100, 250))
+    shell = _inside(behind_mm.abs() - rng.uniform(0.7, 4), grid) * under * rng.uniform(500, 1700)
+    padding = _inside((behind_mm + gap_mm / 2).abs() - gap_mm / 2, grid) * under * rng.uniform(0, 160)
+    folds = 1 + rng.uniform(0, 1) * torch.sin(4 * smooth_noise(grid, 25, rng))
+    return torch.maximum(hu, AIR_HU + shell + padding * folds)
+
+
+def add_inclusions(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
+    """Lesions, vessels, gas, calcium and markers where no anatomy predicts them, so the model learns to keep them."""
+    for _ in range(int(rng.integers(0, 160))):
+        centre = [int(rng.integers(count)) for count in grid.shape_zyx]
+        if abs(float(hu[tuple(centre)])) > 150:
+            continue
+        kind = rng.choice(["lesion", "vessel", "gas", "calcium", "marker"], p=[0.5, 0.12, 0.16, 0.12, 0.1])
+        radius_mm, change_hu = {
+            "lesion": (rng.uniform(3, 12), rng.choice([-1, 1]) * rng.uniform(25, 130)),
+            "vessel": (rng.uniform(1.5, 5), rng.uniform(80, 350)),
+            "gas": (rng.uniform(1.5, 8), -1000 - float(hu[tuple(centre)])),
+            "calcium": (rng.uniform(1, 4), rng.uniform(300, 1500)),
+            "marker": (rng.uniform(0.7, 2), rng.uniform(1500, 7000)),
+        }[kind]
+        stretch = rng.uniform(0.75, 1.3, 3) * [6 if kind == "vessel" else 1, 1, 1]
+        reach = [math.ceil(radius_mm * by / step) + 1 for by, step in zip(stretch, grid.spacing_zyx_mm, strict=True)]
+        box = tuple(slice(max(at - by, 0), at + by + 1) for at, by in zip(centre, reach, strict=True))
+        z, y, x = (
+            (axis[part] - axis[at]) / by for axis, part, at, by in zip(grid.axes_mm, box, centre, stretch, strict=True)
+        )
+        share = _inside((z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() - radius_mm, grid)
+        hu[box] += share * change_hu * (hu[box] > -300)
+    return hu.clamp_(min=AIR_HU)
+
+
+class RandomPhantom:
+    """A `Subject`: a stack of plastic slabs with rods and balls in them, so the model cannot lean on anatomy."""
+
+    def __init__(self, rng: np.random.Generator, largest_radius_mm: float) -> None:
+        self._seed = int(rng.integers(2**31))
+        self._radius_mm = rng.uniform(0.35, 1) * largest_radius_mm
+
+    def __call__(self, grid: Grid) -> torch.Tensor:
+        rng, radius_mm = np.random.default_rng(self._seed), self._radius_mm
+        z, y, x = (axis - rng.normal(0, 8) for axis in grid.axes_mm)
+        aspect, squareness = (1.0, 2.0) if rng.random() < 0.6 else (rng.uniform(0.6, 1), rng.uniform(2, 5))
+        from_axis_mm = ((y[:, None] / aspect).abs() ** squareness + x.abs() ** squareness) ** (1 / squareness)
+
+        def between(low_mm: float, high_mm: float) -> torch.Tensor:
+            return (0.5 - torch.maximum(low_mm - z, z - high_mm) / grid.spacing_zyx_mm[0]).clamp(0, 1)[:, None, None]
+
+        hu = torch.full(grid.shape_zyx, rng.uniform(-50, 130))
+        core = _inside(from_axis_mm - radius_mm * rng.uniform(0.6, 1.1), grid)
+        for start_mm in rng.uniform(-100, 70, rng.integers(0, 5)):
+            hu.lerp_(torch.tensor(rng.uniform(-60, 140)), core * between(start_mm, start_mm + rng.uniform(15, 70)))
+        for _ in range(int(rng.integers(0, 40))):
+            away_mm, angle = radius_mm * rng.uniform(0, 0.85), rng.uniform(0, math.tau)
+            rod_mm = torch.hypot(y[:, None] - aspect * away_mm * math.sin(angle), x - away_mm * math.cos(angle))
+            rod = _inside(rod_mm - math.exp(rng.uniform(0, 2.9)), grid)
+            value_hu = rng.choice([AIR_HU, rng.uniform(-800, -200), rng.uniform(-200, 200), rng.uniform(200, 1400)])
+            start_mm = rng.uniform(-100, 70)
+            hu.lerp_(torch.tensor(float(value_hu)), rod * between(start_mm, start_mm + rng.uniform(8, 70)))
+        outline = _inside(from_axis_mm - radius_mm, grid) * between(-rng.uniform(50, 160), rng.uniform(50, 160))
+        return add_supports((hu - AIR_HU) * outline + AIR_HU, grid, aspect * radius_mm, rng)
+
+
+def _inside(distance_mm: torch.Tensor, grid: Grid) -> torch.Tensor:
+    """The share of each voxel inside a shape, from its signed distance to the surface."""
+    return (0.5 - distance_mm / (1.2 * grid.spacing_zyx_mm[2])).clamp(0, 1)

@@ -1,0 +1,67 @@
+"""More scanners from one simulated scan, at almost no cost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from epcdiff.model.resampling import Box
+from epcdiff.model.shading import OVERVIEW_MM, Shading
+from epcdiff.physics.geometry import Grid
+from epcdiff.physics.randomness import smooth_noise, white_noise
+from epcdiff.tensors import blurred
+from epcdiff.training.store import truth_weights
+
+
+@dataclass(frozen=True)
+class Variation:
+    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise."""
+
+    severity: float = 1.0
+    fields: torch.Tensor | None = None
+    noise: float = 0.0
+
+    @classmethod
+    def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
+        kind = rng.random()
+        if kind < 0.08:  # A clean CT, which must come through unchanged.
+            return cls(0.0)
+        severity = rng.uniform(0.15, 1.25) if kind < 0.35 else 1.0
+        noise = rng.uniform(0.005, 0.06) * (rng.random() < 0.55)
+        fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
+        if rng.random() > (0.55 if fills_field else 0.15):
+            return cls(severity, noise=noise)
+        grid = Grid(tuple(overview.shape[1:]), (OVERVIEW_MM / 3, OVERVIEW_MM, OVERVIEW_MM))  # Shading runs along z.
+        gain, offset = (smooth_noise(grid, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
+        return cls(severity, torch.stack([gain + _rim(grid, rng) if fills_field else gain, offset]), noise)
+
+    def applied(self, volumes: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None) -> torch.Tensor:
+        """The varied CBCT, from the `volumes` of a case or of `box` in it."""
+        cbct, ct, mask = volumes
+        varied = torch.lerp(cbct, ct, (1 - self.severity) * truth_weights(volumes))
+        if self.fields is not None:
+            varied = Shading(self.fields, tuple(shape_zyx)).removed_from(varied, box)
+        return varied.where((cbct > 0) | (mask > 0), 0).clamp_(min=0)
+
+    def noisy(self, cbct: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        """Noise as the ramp filter leaves it: hardly smooth, with a grain, and strongest deep inside."""
+        if not self.noise:
+            return cbct
+        noise = white_noise(cbct.shape, rng)
+        noise = blurred(
+            noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *rng.uniform(0.1, 0.9, 2)]
+        )
+        depth = blurred(cbct.clamp(max=1), [10, 10])
+        return (cbct + self.noise * noise / noise.std() * (0.3 + 0.8 * depth) * (depth > 0.01)).clamp_(min=0)
+
+
+def _rim(grid: Grid, rng: np.random.Generator) -> torch.Tensor:
+    """The log gain of a large body off the bowtie's centre: bright where the field cuts it, dark on the other side."""
+    y, x = (torch.linspace(-1, 1, count) for count in grid.shape_zyx[1:])
+    radius, angle = torch.hypot(y[:, None], x).clamp(max=1), torch.atan2(y[:, None], x)
+    lobes = sum(
+        rng.normal(0, 0.45 / order) * torch.cos(order * angle + rng.uniform(0, math.tau)) for order in (1, 2, 3)
+    )
+    return (radius ** rng.uniform(1.5, 6) * (rng.normal(0, 0.2) + lobes)).clamp(-1.3, 0.8)
