@@ -33,7 +33,7 @@ def exportDicom(sct: Node, folder: PathLike, *details: str | None) -> list[Path]
     frames = [frame for frame in (source, None) if _liesAsScanned(source, frame, identity)]
     if identity.slices and not frames:
         identity = identity.in_new_frame()
-        message = "The CBCT was moved or resampled after loading, so the export has a new frame of reference."
+        message = "The CBCT does not lie where its DICOM files put it, so the export has a new frame of reference."
         warnings.warn(message, EpcdiffWarning, stacklevel=2)
     image = scene.imageInFrame(sct, frames[0] if frames else None, "synthetic CT", whole=True, outside=AIR_HU)
     return export_dicom(image, identity, provenance(sct)["derivation"], folder)

@@ -121,6 +121,13 @@ def load_dicom(app, folder):
     headers = {path: pydicom.dcmread(path, stop_before_pixels=True) for path in sorted(Path(folder).iterdir())}
     files = {header.SOPInstanceUID: path for path, header in headers.items() if header.Modality == "CT"}
     app.database.files.update(files)
-    volume = slicer.modules.volumes.logic().AddArchetypeVolume(str(next(iter(files.values()))), Path(folder).name)
+    names = vtk.vtkStringArray()
+    for path in sorted(files.values(), key=lambda path: _height_mm(headers[path])):
+        names.InsertNextValue(str(path))
+    volume = slicer.modules.volumes.logic().AddArchetypeScalarVolume(names.GetValue(0), Path(folder).name, 0, names)
     volume.SetAttribute("DICOM.instanceUIDs", " ".join(files))
     return volume
+
+
+def _height_mm(header):
+    return np.cross(*np.reshape(header.ImageOrientationPatient, (2, 3))) @ header.ImagePositionPatient
