@@ -3,7 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-slow test-cuda lint
+DATA ?= ../shared/data
+STARTER_RUN := runs/starter
+STARTER_STEP := $(BIN)/torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 -m epcdiff.training.starter
+
+.PHONY: demo test test-slow test-cuda lint starter
 
 demo: $(VENV)/.engine
 	$(BIN)/epcdiff demo -o demo
@@ -23,6 +27,16 @@ lint: $(VENV)/.tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+starter: $(VENV)/.tests
+	mkdir -p $(STARTER_RUN)
+	for name in thorax-jpeg2000 gantry-tilt; do tar -xf $(DATA)/dicom/$$name.tar.xz -C $(STARTER_RUN); done
+	$(BIN)/python -m epcdiff.training.starter simulate $(STARTER_RUN) $(sort $(wildcard $(DATA)/training-ct/openkbp/*)) \
+		$(addprefix $(DATA)/training-ct/,pelvis.nii.gz head-phantom.nii.gz) \
+		$(addprefix $(STARTER_RUN)/,thorax-jpeg2000 gantry-tilt)
+	$(STARTER_STEP) shading $(STARTER_RUN)
+	$(STARTER_STEP) diffusion $(STARTER_RUN)
+	$(BIN)/python benchmarks/accuracy.py $(DATA) --model $(STARTER_RUN)/diffusion/model.safetensors --publish
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -33,3 +47,5 @@ $(VENV)/.engine: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.tests: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable ".[test]"
 	touch $@
+
+include slicer.mk

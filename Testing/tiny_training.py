@@ -22,7 +22,7 @@ def tiny_architecture(preset="fast", **changes):
 
 
 def tiny_settings(preset="fast", **changes):
-    sizes = {"epochs": 6, "patch_shapes_zyx": ((6, 16, 16),), "patches_per_case": 1, "equivariance_interval": 2}
+    sizes = {"epochs": 6, "patch_shapes_zyx": ((5, 16, 16),), "patches_per_case": 1, "equivariance_interval": 2}
     return preset_settings(preset, **sizes | changes)
 
 
@@ -36,13 +36,13 @@ def random_model(architecture):
     return model
 
 
-def pair(seed, shape_zyx=(10, 24, 24)):
-    """(CBCT, CT, mask): a water cylinder with a rod of bone, read by a scanner that loses 30% of its signal."""
+def pair(seed, shape_zyx=(5, 16, 16), gain=0.7):
+    """(CBCT, CT, mask): a water cylinder with a rod of bone, read by a scanner with the wrong gain."""
     rng = np.random.default_rng(seed)
     _, y, x = np.indices(shape_zyx) - (np.array(shape_zyx)[:, None, None, None] - 1) / 2
     body = np.hypot(y, x) < shape_zyx[2] * rng.uniform(0.36, 0.45)
-    ct = np.where(body, np.where(np.hypot(y - rng.uniform(-3, 3), x - rng.uniform(-3, 3)) < 3, 800, 0), -1000)
-    cbct = 0.7 * (ct + 1000) - 1000 + rng.uniform(1, 20, shape_zyx)
+    ct = np.where(body, np.where(np.hypot(y - rng.uniform(-2, 2), x - rng.uniform(-2, 2)) < 2.5, 800, 0), -1000)
+    cbct = gain * (ct + 1000) - 1000 + rng.uniform(1, 20, shape_zyx)
     images = [sitk.GetImageFromArray(array) for array in (cbct.astype("i2"), ct.astype("i2"), body.astype("u1"))]
     for image in images:
         image.SetSpacing(SPACING_XYZ_MM)

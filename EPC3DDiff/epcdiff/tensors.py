@@ -8,7 +8,7 @@ import torch
 
 def to_tensor(array: np.ndarray) -> torch.Tensor:
     """Shares memory with `array` when that is contiguous and writable."""
-    return torch.from_dlpack(np.require(array, requirements="CWE"))
+    return torch.from_dlpack(np.require(np.asarray(array), requirements=["C", "W"]))
 
 
 def to_array(tensor: torch.Tensor) -> np.ndarray:

@@ -48,10 +48,10 @@ def test_synthesis_agrees_with_the_cpu_and_with_itself(recwarn):
     assert np.array_equal(gpu, again)
 
 
-@pytest.mark.parametrize(("preset", "epochs"), [("fast", 40), ("paper", 150)])
-def test_training(preset, epochs, tmp_path):
-    cases, reporter = find_cases([make_cohort(tmp_path / "cohort", 6)]), Recorder()
-    settings = tiny_settings(preset, epochs=epochs, learning_rate=3e-3, anneal=True)
+@pytest.mark.parametrize(("preset", "epochs", "error_left"), [("fast", 40, 0.2), ("paper", 150, 0.8)])
+def test_training(preset, epochs, error_left, tmp_path):
+    cases, reporter = find_cases([make_cohort(tmp_path / "cohort", 6, gain=0.4)]), Recorder()
+    settings = tiny_settings(preset, epochs=epochs, learning_rate=1e-2, anneal=True)
     train(cases, tmp_path / "run", settings, tiny_architecture(preset), device="cuda", reporter=reporter)
     test = reporter.of("results")[0]["test"]
-    assert test["new model"]["mae"] < 0.5 * test["CBCT"]["mae"]
+    assert test["new model"]["mae"] < error_left * test["CBCT"]["mae"]

@@ -153,7 +153,7 @@ def _convert(job: Job, synthesizer: Callable[[], "Synthesizer"], args: argparse.
     else:
         sct.SetMetaData(DERIVATION_KEY, derivation)
         write_image(sct, job.sct)
-    for path, image in extras.items():
-        if path and image:
-            write_image(image, path)
+    for file, image in extras.items():
+        if file and image:
+            write_image(image, file)
     reporter.record("synthesis", description=derivation)

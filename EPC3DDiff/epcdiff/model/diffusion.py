@@ -11,7 +11,8 @@ from epcdiff.model.architecture import Architecture
 def alpha_bars(architecture: Architecture) -> torch.Tensor:
     """For t = 0, the clean latent, to t = T."""
     if architecture.schedule == "linear":
-        betas = torch.linspace(*architecture.beta_range, architecture.timesteps, dtype=torch.float64)
+        first, last = architecture.beta_range
+        betas = torch.linspace(first, last, architecture.timesteps, dtype=torch.float64)
         return torch.cat([torch.ones(1), (1 - betas).cumprod(0).float()])
     # Ends in pure noise, and is half way when the noise is as large as a typical correction.
     noise = torch.linspace(0, math.pi / 2, architecture.timesteps + 1, dtype=torch.float64).sin() ** 2

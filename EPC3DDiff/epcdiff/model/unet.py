@@ -9,8 +9,6 @@ from torch.nn import functional
 
 from epcdiff.model.layers import ResidualBlock, activation, convolution, initialised, padded_to
 
-OUTPUT_SCALE = 0.2  # The head sums a thousand inputs, so without this its first steps overshoot.
-
 
 class UNet(nn.Module):
     """Takes features of `widths[0]` channels and any size."""
@@ -19,6 +17,8 @@ class UNet(nn.Module):
         self, widths: Sequence[int], outputs: int, conditions: int, embedding_size: int, groups: int = 0
     ) -> None:
         super().__init__()
+        # The head sums a thousand inputs. With no norm before it, its first steps would overshoot.
+        self._output_scale = 1.0 if groups else 0.2
         self.embed = nn.Sequential(
             initialised(nn.Linear(conditions, embedding_size)),
             nn.SiLU(),
@@ -34,7 +34,7 @@ class UNet(nn.Module):
         self.head = nn.Sequential(activation(widths[0], groups), convolution(widths[0], outputs, silent=True))
 
     def forward(self, features: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
-        return OUTPUT_SCALE * self.head(self._level(0, features, self.embed(condition))).float()
+        return self._output_scale * self.head(self._level(0, features, self.embed(condition))).float()
 
     def _level(self, level: int, features: torch.Tensor, embedding: torch.Tensor) -> torch.Tensor:
         features = self.descending[level](features, embedding)

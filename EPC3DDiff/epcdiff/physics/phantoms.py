@@ -42,7 +42,7 @@ def head_phantom(spacing_xyz_mm: Triple = (1.0, 1.0, 2.0), seed: int = 0) -> tup
     label_image.SetSpacing(spacing_xyz_mm)
     label_image.SetOrigin([float(axis[0]) for axis in axes_mm])
     hu = np.array([AIR_HU, *TISSUE_HU.values()], np.float32)[labels]
-    ct = sitk.DiscreteGaussian(image_like(hu, label_image), variance=0.3, useImageSpacing=False)
+    ct = sitk.DiscreteGaussian(image_like(hu, label_image), variance=[0.3] * 3, useImageSpacing=False)
     return ct, label_image
 
 
@@ -62,14 +62,14 @@ def sample_scan() -> tuple[sitk.Image, sitk.Image, sitk.Image]:
 
 def _ellipsoids() -> Iterator[tuple[str, Triple, Triple]]:
     """(tissue, centre, radii) in LPS millimetres; later ones paint over earlier ones."""
-    for tissue, inset in (("Fat", 0), ("Muscle", 5)):
+    for tissue, inset in (("Fat", 0.0), ("Muscle", 5.0)):
         yield tissue, (0, 18, -80), (56 - inset, 56 - inset, 110)
         yield tissue, (0, -22, -22), (64 - inset, 66 - inset, 62 - inset)
         yield tissue, (0, 2, 32), (76 - inset, 94 - inset, 72 - inset)
     yield "Muscle", (0, -90, -4), (12, 16, 22)
     yield "Bone", (0, -34, -56), (44, 44, 11)
     yield "Muscle", (0, -22, -54), (37, 46, 20)
-    for tissue, inset in (("Bone", 0), ("Marrow", 2.5), ("Bone", 4.5), ("Fluid", 7), ("Brain", 9)):
+    for tissue, inset in (("Bone", 0.0), ("Marrow", 2.5), ("Bone", 4.5), ("Fluid", 7), ("Brain", 9)):
         yield tissue, (0, 4, 40), (68 - inset, 84 - inset, 56 - inset)
     for side in (-1, 1):
         yield "Fluid", (side * 10, 2, 44), (6, 26, 9)

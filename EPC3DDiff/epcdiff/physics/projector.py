@@ -44,7 +44,7 @@ class TorchProjector(Projector):
     """Joseph's method in plane and linear interpolation along z, on any device."""
 
     def __init__(
-        self, geometry: ScanGeometry, grid: Grid, device: torch.device | str = "cpu", axial_tolerance: float = 0.25
+        self, geometry: ScanGeometry, grid: Grid, device: torch.device | str = "cpu", axial_tolerance: float = 0.125
     ) -> None:
         super().__init__(geometry, grid, device)
         self._slabs = DepthSlabs(geometry, grid, axial_tolerance)

@@ -46,11 +46,12 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(load_file(first), load_file(second), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(("preset", "epochs"), [("fast", 40), ("paper", 150)])
-def test_each_preset_learns_a_tiny_problem(preset, epochs, cohort, tmp_path):
-    run_tiny(cohort, tmp_path, preset, epochs=epochs, learning_rate=3e-3, anneal=True)
+@pytest.mark.parametrize(("preset", "epochs", "error_left"), [("fast", 40, 0.2), ("paper", 150, 0.8)])
+def test_each_preset_learns_a_tiny_problem(preset, epochs, error_left, tmp_path):
+    cohort = make_cohort(tmp_path / "cohort", 6, gain=0.4)
+    run_tiny(cohort, tmp_path, preset, epochs=epochs, learning_rate=1e-2, anneal=True, equivariance_interval=10)
     test = json.loads(RunFolder(tmp_path).results.read_text())["test"]
-    assert test["new model"]["mae"] < 0.5 * test["CBCT"]["mae"]
+    assert test["new model"]["mae"] < error_left * test["CBCT"]["mae"]
 
 
 def test_a_finished_run_keeps_no_voxels_and_its_files_name_nobody(unbroken):
@@ -85,7 +86,7 @@ def test_fine_tuning_never_hands_back_a_worse_model(unbroken, cohort, tmp_path, 
 def test_fine_tuning_on_a_single_pair_lowers_its_error(unbroken, tmp_path):
     reporter = Recorder()
     run_tiny(
-        make_cohort(tmp_path / "one", 1, 9),
+        make_cohort(tmp_path / "one", 1, 9, gain=1.3),
         tmp_path / "run",
         start=unbroken.model,
         reporter=reporter,

@@ -1,0 +1,24 @@
+"""The starter model's card. Its figures and scope are measured, and added when it is published."""
+
+from epcdiff.model.card import ModelCard
+
+STARTER_CARD = ModelCard(
+    name="Starter model",
+    data=(
+        "No real CBCT. About 3000 CBCTs were simulated, each by another random scanner, from 78 head-and-neck "
+        "planning CTs, a head, a thorax, a pelvis, a skull phantom and procedural plastic phantoms. Six more "
+        "head-and-neck patients were held out to validate."
+    ),
+    credits=(
+        "OpenKBP (Babier et al., Med Phys 48:5549, 2021; MIT), which derives from TCIA collections, some of which were "
+        "later restricted. TCIA Pelvic-Reference-Data (CC BY 3.0). neurolabusc/dcm_qa_ct (BSD-2-Clause). "
+        "nroduit/demo-archive (CC BY 4.0)."
+    ),
+    training="`make starter`: the fast preset with the equivariance loss on, on two CPU cores.",
+    limits=(
+        "For research; not a medical device. It has never been measured on a real head-and-neck CBCT, and figures on "
+        "simulated CBCT do not carry over to real scans. Most of its training anatomy has 4 to 5 mm pixels, so fine "
+        "bone is its weakest part. It does not restore what the field of view cut off, and was not trained on motion "
+        "or on large metal implants. Fine-tune it on your own scanner's pairs before relying on its values."
+    ),
+)
