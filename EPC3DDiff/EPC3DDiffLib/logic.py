@@ -1,6 +1,6 @@
 """Everything that the EPC3DDiff module does, for its panel and for scripts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from EPC3DDiffLib import dependencies, export, scene, synthesis, views
 from EPC3DDiffLib.analysis import Analysis
 from EPC3DDiffLib.settings import NodeSetting, Setting, Settings
 from EPC3DDiffLib.tables import updateChart
-from EPC3DDiffLib.worker import Job
+from EPC3DDiffLib.worker import Job, OnFinished
 from epcdiff.analysis.curves import histograms, line_profile
 from epcdiff.analysis.density import DEFAULT_DENSITY, read_density_table
 from epcdiff.analysis.report import write_report
@@ -23,8 +23,6 @@ from epcdiff.errors import InputError
 from epcdiff.files import PathLike
 from epcdiff.physics.phantoms import TISSUES, sample_scan
 from epcdiff.progress import Reporter
-
-OnFinished = Callable[[Job], None] | None
 
 
 class ModuleSettings(Settings):

@@ -24,12 +24,17 @@ PADDING_HU = -3024  # As a scanner marks what it did not measure.
 PREFIX = "EPC3DDiff."
 
 
-def imageFromVolume(volume: Node, role: str = "volume") -> sitk.Image:
-    """A copy of a scalar volume in its own frame. `role` names it in an error."""
+def checkVolume(volume: Node, role: str) -> None:
+    """Refuse a node that is not a scan. `role` names it in the error."""
     if not isinstance(volume, Node) or volume.GetClassName() != "vtkMRMLScalarVolumeNode":
         raise InputError(f"The {role} must be a scalar volume node; label maps and vector volumes are not scans.")
     if volume.GetImageData() is None or volume.GetImageData().GetNumberOfPoints() == 0:
         raise InputError(f"The {role} has no voxels.")
+
+
+def imageFromVolume(volume: Node, role: str = "volume") -> sitk.Image:
+    """A copy of a scalar volume in its own frame. `role` names it in an error."""
+    checkVolume(volume, role)
     ijkToRas = vtk.vtkMatrix4x4()
     volume.GetIJKToRASMatrix(ijkToRas)
     return _placedImage(slicer.util.arrayFromVolume(volume), SWAP_RAS_LPS @ slicer.util.arrayFromVTKMatrix(ijkToRas))
@@ -126,7 +131,7 @@ def addNode(className: str, name: str, beside: Node | None = None) -> Node:
     """A new node with a unique name, under the transform of `beside` and next to it in the Data module."""
     node = slicer.mrmlScene.AddNewNodeByClass(className, slicer.mrmlScene.GenerateUniqueName(name))
     if beside is not None:
-        if node.IsA("vtkMRMLDisplayableNode"):
+        if node.IsA("vtkMRMLDisplayableNode") and beside.IsA("vtkMRMLTransformableNode"):
             node.SetAndObserveTransformNodeID(beside.GetTransformNodeID())
         hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
         item, sibling = hierarchy.GetItemByDataNode(node), hierarchy.GetItemByDataNode(beside)

@@ -9,7 +9,7 @@ from typing import Any
 
 import slicer
 
-from EPC3DDiffLib.worker import Cancelled, Job
+from EPC3DDiffLib.worker import Cancelled, Task
 from epcdiff.errors import EpcdiffError, EpcdiffWarning
 from epcdiff.progress import Reporter
 
@@ -30,17 +30,17 @@ class StatusPanel(Reporter):
         self.ui = slicer.util.childWidgetVariables(widget)
         self.ui.cancelButton.connect("clicked()", self.cancel)
         self.ui.logButton.connect("toggled(bool)", lambda shown: self.ui.log.setVisible(shown))
-        self.job: Job | None = None
+        self.job: Task | None = None
         self.busy = False
         self._onBusyChanged = onBusyChanged
         self._stage, self._stageStart = "", (0.0, 0.0)
         self.ui.progressRow.visible = self.ui.log.visible = False
         self.clear()
 
-    def run(self, start: Callable[..., Job], onResult: Callable[[Any], None]) -> None:
+    def run(self, start: Callable[..., Task], onResult: Callable[[Any], None]) -> None:
         """Call `start(reporter=..., onFinished=...)`, follow the job that it returns, and hand its result on."""
 
-        def finished(job: Job) -> None:
+        def finished(job: Task) -> None:
             self.job = None
             with self._explaining():
                 if job.error:

@@ -1,7 +1,7 @@
 """From a CBCT node, through the worker, to a synthetic CT node that knows how it was made."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import slicer
 from slicer import vtkMRMLNode as Node
 
 from EPC3DDiffLib import scene, views
-from EPC3DDiffLib.worker import Job, engineCommand
+from EPC3DDiffLib.worker import Job, OnFinished, engineCommand
 from epcdiff.errors import InputError
 from epcdiff.files import PathLike
 from epcdiff.progress import Reporter
@@ -26,7 +26,7 @@ def startSynthesis(
     uncertainty: bool,
     options: dict[str, Any],
     reporter: Reporter | None,
-    onFinished: Callable[[Job], None] | None,
+    onFinished: OnFinished,
 ) -> Job:
     def prepare(job: Job) -> list[str]:
         write_image(scene.imageFromVolume(cbct, "CBCT"), job.folder / "cbct.mha")

@@ -13,7 +13,7 @@ from epcdiff.analysis.curves import Curves
 from epcdiff.analysis.tables import Table
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-COLOURS = ((0.90, 0.62, 0.0), (0.0, 0.45, 0.70), (0.35, 0.35, 0.35), (0.0, 0.62, 0.45), (0.80, 0.47, 0.65))
+COLOURS = ((0.9, 0.62, 0), (0, 0.45, 0.7), (0.35, 0.35, 0.35), (0, 0.62, 0.45), (0.8, 0.47, 0.65), (0.84, 0.37, 0))
 
 
 def updateTable(owner: Node, role: str, table: Table) -> Node:

@@ -15,7 +15,13 @@ def showSideBySide(cbct: Node, sct: Node) -> None:
     for volume in (cbct, sct):
         setWindow(volume, *WINDOW_HU)
     rows = {colour + row: volume for row, volume in (("", cbct), ("+", sct)) for colour in ("Red", "Green", "Yellow")}
-    _showVolumes(slicer.vtkMRMLLayoutNode.SlicerLayoutThreeOverThreeView, rows)
+    showVolumes(slicer.vtkMRMLLayoutNode.SlicerLayoutThreeOverThreeView, rows)
+
+
+def showAlone(volume: Node) -> None:
+    """Three views of one volume."""
+    setWindow(volume, *WINDOW_HU)
+    showVolumes(slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView, dict.fromkeys(("Red", "Green", "Yellow"), volume))
 
 
 def showAnalysis(cbct: Node, sct: Node | None, difference: Node | None) -> None:
@@ -26,7 +32,7 @@ def showAnalysis(cbct: Node, sct: Node | None, difference: Node | None) -> None:
     for volume in filter(None, (cbct, sct)):
         setWindow(volume, *window)
     registerLayout()
-    _showVolumes(ANALYSIS_LAYOUT, {"Red": cbct, "Red+": sct, DIFFERENCE_VIEW: difference})
+    showVolumes(ANALYSIS_LAYOUT, {"Red": cbct, "Red+": sct, DIFFERENCE_VIEW: difference})
 
 
 def showTable(table: Node) -> None:
@@ -55,9 +61,32 @@ def setWindow(volume: Node, low: float, high: float, colours: str | None = None)
 
 def registerLayout() -> None:
     """Also called at start-up, so that a scene saved in this layout opens in it."""
+    table, plot = layoutView("Table", "TableView1", 667, viewlabel="T"), layoutView("Plot", "PlotView1", viewlabel="P")
+    addLayout(ANALYSIS_LAYOUT, axialViews(DIFFERENCE_VIEW, "D"), [table, plot])
+
+
+def addLayout(number: int, *rows: list[str]) -> None:
+    """Register rows of `layoutView`s as a layout, once."""
     manager = slicer.app.layoutManager()
-    if manager and not (node := manager.layoutLogic().GetLayoutNode()).IsLayoutDescription(ANALYSIS_LAYOUT):
-        node.AddLayoutDescription(ANALYSIS_LAYOUT, _analysisLayout())
+    if manager and not (node := manager.layoutLogic().GetLayoutNode()).IsLayoutDescription(number):
+        items = "".join(
+            f'<item splitSize="500"><layout type="horizontal" split="true">{"".join(row)}</layout></item>'
+            for row in rows
+        )
+        node.AddLayoutDescription(number, f'<layout type="vertical" split="true">{items}</layout>')
+
+
+def layoutView(kind: str, name: str, share: int = 333, **properties: str) -> str:
+    """A "Slice", "Table" or "Plot" view that takes `share` thousandths of its row."""
+    className = "vtkMRMLSliceNode" if kind == "Slice" else f"vtkMRML{kind}ViewNode"
+    lines = "".join(f'<property name="{key}" action="default">{text}</property>' for key, text in properties.items())
+    return f'<item splitSize="{share}"><view class="{className}" singletontag="{name}">{lines}</view></item>'
+
+
+def axialViews(thirdName: str, thirdLabel: str) -> list[str]:
+    """Red, Red+ and one more."""
+    axial = (("Red", "R", "#F34A33"), ("Red+", "R+", "#f9a99f"), (thirdName, thirdLabel, "#8C8C8C"))
+    return [layoutView("Slice", name, orientation="Axial", viewlabel=text, viewcolor=rgb) for name, text, rgb in axial]
 
 
 class SharedWindow(slicer.util.VTKObservationMixin):
@@ -86,7 +115,8 @@ class SharedWindow(slicer.util.VTKObservationMixin):
                     display.SetWindowLevel(*window)
 
 
-def _showVolumes(layout: int, volumeByView: Mapping[str, Node | None]) -> None:
+def showVolumes(layout: int, volumeByView: Mapping[str, Node | None]) -> None:
+    """Switch to a layout, and fit these volumes into its linked slice views."""
     manager = slicer.app.layoutManager()
     if not manager:
         return
@@ -112,20 +142,3 @@ def _showVolumes(layout: int, volumeByView: Mapping[str, Node | None]) -> None:
             width, _, depth = leader.GetFieldOfView()
             plane.SetFieldOfView(width, width * plane.GetDimensions()[1] / plane.GetDimensions()[0], depth)
             plane.UpdateMatrices()
-
-
-def _analysisLayout() -> str:
-    def view(share: int, className: str, name: str, **properties: str) -> str:
-        lines = "".join(
-            f'<property name="{key}" action="default">{text}</property>' for key, text in properties.items()
-        )
-        return f'<item splitSize="{share}"><view class="{className}" singletontag="{name}">{lines}</view></item>'
-
-    def row(*views: str) -> str:
-        return f'<item splitSize="500"><layout type="horizontal" split="true">{"".join(views)}</layout></item>'
-
-    axial = (("Red", "R", "#F34A33"), ("Red+", "R+", "#f9a99f"), (DIFFERENCE_VIEW, "D", "#8C8C8C"))
-    slices = (view(333, "vtkMRMLSliceNode", n, orientation="Axial", viewlabel=t, viewcolor=c) for n, t, c in axial)
-    table = view(667, "vtkMRMLTableViewNode", "TableView1", viewlabel="T")
-    plot = view(333, "vtkMRMLPlotViewNode", "PlotView1", viewlabel="P")
-    return f'<layout type="vertical" split="true">{row(*slices)}{row(table, plot)}</layout>'

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import warnings
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -23,6 +24,8 @@ from epcdiff.errors import EpcdiffError, EpcdiffWarning
 from epcdiff.progress import Reporter
 
 POLL_MILLISECONDS = 50
+
+OnFinished = Callable[[Any], None] | None
 
 
 class WorkerError(EpcdiffError):
@@ -40,60 +43,44 @@ class ConsoleReporter(Reporter):
         warnings.warn(message, EpcdiffWarning, stacklevel=2)
 
 
-def engineCommand(command: str, *arguments: object, **options: object) -> list[str]:
-    """`epcdiff COMMAND` for a `Job`. Options that are None or False are left out, and `a_b=1` is `--a-b=1`."""
-    flags = [
+def commandFlags(**options: object) -> list[str]:
+    """Options that are None or False are left out, and `a_b=1` is `--a-b=1`."""
+    return [
         f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
         for name, value in options.items()
         if value is not None and value is not False
     ]
-    return ["epcdiff", command, "--progress=json", *flags, "--", *map(str, arguments)]
 
 
-class Job:
-    """One run of `python -m MODULE ...`, which starts at once in a private folder that is removed afterwards.
+def engineCommand(command: str, *arguments: object, **options: object) -> list[str]:
+    """`epcdiff COMMAND` for a `Job`."""
+    return ["epcdiff", command, "--progress=json", *commandFlags(**options), "--", *map(str, arguments)]
 
-    `prepare(job)` writes the inputs into `job.folder` and returns the module's name and arguments. If the worker
-    succeeds, `collect(job)` reads its outputs and returns the job's `result`. However it ends, `onFinished(job)`
-    is called once. The worker's events go to `reporter` as they come. Closing the scene or Slicer cancels the job.
+
+class Task(ABC):
+    """Work that goes on while Slicer's event loop runs. Closing the scene or Slicer cancels it.
+
+    However it ends, `onFinished(task)` is called once.
 
     Attributes:
         running: whether the work goes on.
-        result: what `collect` returned.
-        error: None, or why there is no result: a `WorkerError`, `Cancelled`, or what `collect` raised.
-        events: what the worker has reported, other than progress, each with its kind under "event".
+        result: what it made.
+        error: None, or why there is no result, such as a `WorkerError` or `Cancelled`.
     """
 
-    def __init__(
-        self,
-        prepare: Callable[["Job"], Sequence[str]],
-        collect: Callable[["Job"], Any] = lambda job: None,
-        reporter: Reporter | None = None,
-        onFinished: Callable[["Job"], None] | None = None,
-    ) -> None:
+    def __init__(self, onFinished: OnFinished, resources: ExitStack) -> None:
+        self.running = True
         self.result: Any = None
         self.error: Exception | None = None
-        self.events: list[dict[str, Any]] = []
-        self._collect, self._onFinished = collect, onFinished
-        self._reporter = reporter or ConsoleReporter()
-        self._unfinishedLine = b""
-        self._lastLines: deque[str] = deque(maxlen=8)
-        with ExitStack() as stack:
-            temporary = tempfile.TemporaryDirectory(
-                prefix="EPC3DDiff-", dir=slicer.app.temporaryPath, ignore_cleanup_errors=True
-            )
-            self.folder = Path(stack.enter_context(temporary))
-            # A file, unlike a pipe, never blocks either side and needs no thread, which Slicer would starve.
-            with (self.folder / "output.log").open("wb") as output:
-                self._output = stack.enter_context(Path(output.name).open("rb", buffering=0))
-                self._process = _launch(prepare(self), self.folder, output.fileno())
-            self._cancelOnClose(stack)
-            self._resources = stack.pop_all()
-        self.running = True
+        self._onFinished, self._resources = onFinished, resources
+        slicer.app.connect("aboutToQuit()", self.cancel)
+        resources.callback(slicer.app.disconnect, "aboutToQuit()", self.cancel)
+        scene = slicer.mrmlScene
+        resources.callback(scene.RemoveObserver, scene.AddObserver(scene.StartCloseEvent, lambda *_: self.cancel()))
         qt.QTimer.singleShot(POLL_MILLISECONDS, self._tick)
 
     def wait(self) -> Any:
-        """Keep Slicer responsive until the job ends, then return its result or raise its error."""
+        """Keep Slicer responsive until the work ends, then return its result or raise its error."""
         try:
             while self.running:
                 time.sleep(0.01)
@@ -106,27 +93,70 @@ class Job:
         return self.result
 
     def cancel(self) -> None:
-        """End the worker and every process that it started."""
+        """End the work, and every process that it started."""
         if self.running:
             self.running = False
-            _killTree(self._process)
+            self._abort()
             self.error = Cancelled("Cancelled.")
             self._finish()
 
-    def messages(self, kind: str) -> list[str]:
-        """The text of the events of one kind: "info", "warning" or "error"."""
-        return [event["message"] for event in self.events if event["event"] == kind]
+    @abstractmethod
+    def _poll(self) -> None: ...
 
-    def _cancelOnClose(self, stack: ExitStack) -> None:
-        slicer.app.connect("aboutToQuit()", self.cancel)
-        stack.callback(slicer.app.disconnect, "aboutToQuit()", self.cancel)
-        scene = slicer.mrmlScene
-        stack.callback(scene.RemoveObserver, scene.AddObserver(scene.StartCloseEvent, lambda *_: self.cancel()))
+    @abstractmethod
+    def _abort(self) -> None: ...
 
     def _tick(self) -> None:
         if self.running:
             qt.QTimer.singleShot(POLL_MILLISECONDS, self._tick)
             self._poll()
+
+    def _finish(self) -> None:
+        self._resources.close()
+        if self._onFinished:
+            self._onFinished(self)
+
+
+class Job(Task):
+    """One run of `python -m MODULE ...`, which starts at once in a private folder that is removed afterwards.
+
+    `prepare(job)` writes the inputs into `job.folder` and returns the module's name and arguments. If the worker
+    succeeds, `collect(job)` reads its outputs and returns the job's `result`. The worker's events go to `reporter`
+    as they come.
+
+    Attributes:
+        events: what the worker has reported, other than progress, each with its kind under "event".
+    """
+
+    def __init__(
+        self,
+        prepare: Callable[["Job"], Sequence[str]],
+        collect: Callable[["Job"], Any] = lambda job: None,
+        reporter: Reporter | None = None,
+        onFinished: OnFinished = None,
+    ) -> None:
+        self.events: list[dict[str, Any]] = []
+        self._collect = collect
+        self._reporter = reporter or ConsoleReporter()
+        self._unfinishedLine = b""
+        self._lastLines: deque[str] = deque(maxlen=8)
+        with ExitStack() as stack:
+            temporary = tempfile.TemporaryDirectory(
+                prefix="EPC3DDiff-", dir=slicer.app.temporaryPath, ignore_cleanup_errors=True
+            )
+            self.folder = Path(stack.enter_context(temporary))
+            # A file, unlike a pipe, never blocks either side and needs no thread, which Slicer would starve.
+            with (self.folder / "output.log").open("wb") as output:
+                self._output = stack.enter_context(Path(output.name).open("rb", buffering=0))
+                self._process = _launch(prepare(self), self.folder, output.fileno())
+            super().__init__(onFinished, stack.pop_all())
+
+    def messages(self, kind: str) -> list[str]:
+        """The text of the events of one kind: "info", "warning" or "error"."""
+        return [event["message"] for event in self.events if event["event"] == kind]
+
+    def _abort(self) -> None:
+        _killTree(self._process)
 
     def _poll(self) -> None:
         if not self.running:
@@ -165,11 +195,6 @@ class Job:
                 self._lastLines.append(line)
                 self._reporter.info(line)
 
-    def _finish(self) -> None:
-        self._resources.close()
-        if self._onFinished:
-            self._onFinished(self)
-
 
 def _launch(arguments: Sequence[str], folder: Path, output: int) -> subprocess.Popen[bytes]:
     python = shutil.which("PythonSlicer")
@@ -196,7 +221,8 @@ def _killTree(process: subprocess.Popen[bytes]) -> None:
         command = ["taskkill", "/F", "/T", "/PID", str(process.pid)]
         subprocess.run(command, capture_output=True, creationflags=subprocess.CREATE_NO_WINDOW)
     else:
+        # Not SIGKILL: torchrun has to end its workers, which it puts in groups of their own.
         # macOS answers with PermissionError when the group has already ended.
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+            os.killpg(process.pid, signal.SIGTERM)
     process.wait()
