@@ -12,6 +12,7 @@ extension:
 
 screenshots: $(VENV)/.tests
 	PYTHONPATH=Testing $(BIN)/python -m slicer_modules.screenshots Resources/Screenshots
+	PYTHONPATH=Testing:EPC3DDiffTraining $(BIN)/python -m slicer_modules.training_screenshot Resources/Screenshots
 
 test-slicer-releases: $(RELEASE_TESTS)
 

@@ -1,4 +1,4 @@
-"""Takes the place of `python -m epcdiff synthesize` and `python -m pip`, quickly. FAKE_WORKER says how it behaves."""
+"""Takes the place of `python -m epcdiff` and `python -m pip`, quickly. FAKE_WORKER says how it behaves."""
 
 import json
 import os
@@ -13,12 +13,22 @@ ADDED_HU = 7
 UNCERTAINTY_HU = 12
 
 
-def synthesize(arguments, reporter):
-    import SimpleITK as sitk
-
+def engine(behaviour, arguments, reporter):
     from epcdiff.cli import build_parser
 
     args = build_parser().parse_args(arguments)
+    if arguments[0] == "synthesize":
+        return synthesize(args, reporter)
+    import fake_training
+
+    if arguments[0] == "align":
+        return fake_training.align(args, reporter)
+    return fake_training.train(args, reporter, until_stopped=behaviour == "train until stopped")
+
+
+def synthesize(args, reporter):
+    import SimpleITK as sitk
+
     sct = sitk.ReadImage(str(args.cbct[0]), sitk.sitkFloat32) + ADDED_HU
     sitk.WriteImage(sct, str(args.output))
     if args.uncertainty:
@@ -46,7 +56,7 @@ def main(behaviour, module, arguments):
         sys.stdout.flush()
         reporter.warning("The GPU failed; using the CPU.")
     if module == "epcdiff":
-        synthesize(arguments, reporter)
+        engine(behaviour, arguments, reporter)
     else:
         (records / "safetensors").write_text("0.8.0")
 

@@ -43,6 +43,16 @@ def widget(app):
     app.close_module(widget)
 
 
+@pytest.fixture
+def trainer(app, tmp_path):
+    """The training module's widget, with a work folder."""
+    app.load_module("EPC3DDiffTraining")
+    widget = app.open_module("EPC3DDiffTraining")
+    widget.ui.workFolder.currentPath = str(tmp_path / "work é")
+    yield widget
+    app.close_module(widget)
+
+
 class FakeWorker:
     def __init__(self, records, monkeypatch):
         self.records, self._monkeypatch = records, monkeypatch

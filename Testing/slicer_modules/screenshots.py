@@ -25,14 +25,18 @@ MODULE = Path(__file__).parents[2] / "EPC3DDiff"
 PANEL_PIXELS, VIEW_PIXELS = 420, 350
 
 
-def main(output):
+def open_module(name):
     app = standins.install()
-    from EPC3DDiffLib import scene
-
     app.setStyle("Fusion")
     app.setFont(QtGui.QFont("DejaVu Sans", 9))
-    app.load_module("EPC3DDiff")
-    widget = app.open_module("EPC3DDiff")
+    app.load_module(name)
+    return app.open_module(name)
+
+
+def main(output):
+    widget = open_module("EPC3DDiff")
+    from EPC3DDiffLib import scene
+
     add_colour_table()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PATH"] = write_launcher(folder)

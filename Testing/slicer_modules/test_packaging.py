@@ -75,7 +75,7 @@ def test_the_catalog_entry_and_the_pictures_share_one_address(unpacked):
     assert (entry["category"], entry["build_dependencies"]) == ("Radiotherapy", ["PyTorch"])
     prefix = entry["scm_url"].removesuffix(".git") + "/raw/main/"
     urls = " ".join(re.findall(r'EXTENSION_(?:ICONURL|SCREENSHOTURLS) "(.*)"', (ROOT / "CMakeLists.txt").read_text()))
-    assert [(ROOT / url.removeprefix(prefix)).is_file() for url in urls.split()] == [True] * 3
+    assert [(ROOT / url.removeprefix(prefix)).is_file() for url in urls.split()] == [True] * 4
 
 
 def test_the_panel_tests_pass_from_the_archive_with_the_checkout_off_the_path(unpacked, tmp_path):

@@ -10,9 +10,10 @@ import slicer
 from standins import binding
 
 import EPC3DDiff
+import EPC3DDiffTraining
 
 CASES = json.loads(Path(binding.__file__).with_name("conformance.json").read_text(encoding="utf-8"))
-FORMS = sorted(Path(EPC3DDiff.__file__).parent.glob("Resources/UI/*.ui"))
+FORMS = sorted(form for one in (EPC3DDiff, EPC3DDiffTraining) for form in Path(one.__file__).parent.rglob("*.ui"))
 
 
 def test_every_case_recorded_on_pythonqt_has_the_same_outcome():

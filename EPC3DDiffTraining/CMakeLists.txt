@@ -1,0 +1,1 @@
+epc3ddiff_add_module(EPC3DDiffTraining EPC3DDiffTrainingLib)
