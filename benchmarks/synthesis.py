@@ -8,36 +8,16 @@ PYTHON is an interpreter that has segmentation-models-pytorch. Times are the bes
 import argparse
 import os
 import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
 import SimpleITK as sitk
+from measuring import best_seconds, command
 
 from epcdiff import devices
 from epcdiff.physics.phantoms import sample_scan
 from epcdiff.synthesis import Synthesizer
-
-
-def best_seconds(work: Callable[[], object]) -> float:
-    def once() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return min(once() for _ in range(3))
-
-
-def command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak memory in GB. A small parent measures it, since a child's peak starts from its parent's."""
-    peaks_kb = []
-    parent = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True); "
-    parent += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    line = [sys.executable, "-c", parent, sys.executable, "-m", "epcdiff", *map(str, arguments)]
-    return best_seconds(lambda: peaks_kb.append(int(subprocess.check_output(line)))), max(peaks_kb) * 1024 / 1e9
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ class Team:
 
     def synchronised(self, stage: nn.Module) -> nn.Module:
         """`stage`, with its gradients averaged over the team."""
-        return stage if self.size == 1 else nn.parallel.DistributedDataParallel(stage, broadcast_buffers=False)
+        return stage if self.size == 1 else nn.parallel.DistributedDataParallel(stage)
 
     def total(self, *values: float) -> list[float]:
         """Each value summed over the team, which all get here together."""

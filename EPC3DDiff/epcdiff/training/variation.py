@@ -29,7 +29,7 @@ class Variation:
         if kind < 0.08:  # A clean CT, which must come through unchanged.
             return cls(0.0)
         severity = rng.uniform(0.15, 1.25) if kind < 0.35 else 1.0
-        noise = rng.uniform(0.005, 0.06) * (rng.random() < 0.55)
+        noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
         fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
         if rng.random() > (0.55 if fills_field else 0.15):
             return cls(severity, noise=noise)
@@ -50,9 +50,13 @@ class Variation:
         if not self.noise:
             return cbct
         noise = white_noise(cbct.shape, rng)
-        noise = blurred(
-            noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *rng.uniform(0.1, 0.9, 2)]
-        )
+        grain = rng.uniform(0.1, 0.9, 2)
+        if rng.random() < 0.4:  # Streaks, along the rays that were starved of photons.
+            grain[rng.integers(2)] = rng.uniform(0.9, 2.5)
+        noise = blurred(noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *grain])
+        _, height, width = cbct.shape
+        sheared = (torch.arange(width) + (rng.uniform(-1, 1) * torch.arange(height)[:, None]).round().long()) % width
+        noise = noise.gather(2, sheared.expand_as(noise))
         depth = blurred(cbct.clamp(max=1), [10, 10])
         return (cbct + self.noise * noise / noise.std() * (0.3 + 0.8 * depth) * (depth > 0.01)).clamp_(min=0)
 

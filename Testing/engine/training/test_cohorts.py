@@ -66,7 +66,8 @@ def test_a_ct_alone_gets_several_simulated_scans(tmp_path):
     scans = split_cases(find_cases([tmp_path / "cohort"]))["train"]
     first, second = (stored(case, tmp_path, (8, 8, 8)).volumes() for case in scans[:2])
     assert len(scans) == 4
-    assert first[2].sum() > 100
+    body_mm3 = sitk.GetArrayFromImage(sitk.ReadImage(scans[0].mask)).sum() * 4**3
+    assert float(first[2].sum()) * 8**3 == pytest.approx(body_mm3, rel=0.15)
     assert (first[0].sum() - second[0].sum()).abs() > 1
 
 
