@@ -62,16 +62,16 @@ def setWindow(volume: Node, low: float, high: float, colours: str | None = None)
 def registerLayout() -> None:
     """Also called at start-up, so that a scene saved in this layout opens in it."""
     table, plot = layoutView("Table", "TableView1", 667, viewlabel="T"), layoutView("Plot", "PlotView1", viewlabel="P")
-    addLayout(ANALYSIS_LAYOUT, axialViews(DIFFERENCE_VIEW, "D"), [table, plot])
+    addLayout(ANALYSIS_LAYOUT, (500, axialViews(DIFFERENCE_VIEW, "D")), (500, [table, plot]))
 
 
-def addLayout(number: int, *rows: list[str]) -> None:
-    """Register rows of `layoutView`s as a layout, once."""
+def addLayout(number: int, *rows: tuple[int, list[str]]) -> None:
+    """Register a layout, once. A row is its thousandths of the height, and its `layoutView`s."""
     manager = slicer.app.layoutManager()
     if manager and not (node := manager.layoutLogic().GetLayoutNode()).IsLayoutDescription(number):
         items = "".join(
-            f'<item splitSize="500"><layout type="horizontal" split="true">{"".join(row)}</layout></item>'
-            for row in rows
+            f'<item splitSize="{share}"><layout type="horizontal" split="true">{"".join(row)}</layout></item>'
+            for share, row in rows
         )
         node.AddLayoutDescription(number, f'<layout type="vertical" split="true">{items}</layout>')
 

@@ -12,9 +12,9 @@ PLOT_VIEWS = {"losses": "PlotView1", "validation": "PlotView2"}
 
 def registerLayout() -> None:
     """Also called at start-up, so that a scene saved in this layout opens in it."""
-    plots = [views.layoutView("Plot", name, viewlabel=role[0].upper()) for role, name in PLOT_VIEWS.items()]
-    table = views.layoutView("Table", "TableView1", viewlabel="T")
-    views.addLayout(TRAINING_LAYOUT, views.axialViews(CT_VIEW, "CT"), [*plots, table])
+    plots = [views.layoutView("Plot", name, 500, viewlabel=role[0].upper()) for role, name in PLOT_VIEWS.items()]
+    table = views.layoutView("Table", "TableView1", 1000, viewlabel="T")
+    views.addLayout(TRAINING_LAYOUT, (420, views.axialViews(CT_VIEW, "CT")), (400, plots), (180, [table]))
 
 
 def showScans(cbct: Node | None, sct: Node | None, ct: Node | None) -> None:

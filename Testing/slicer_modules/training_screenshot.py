@@ -20,7 +20,8 @@ from epcdiff.physics.simulation import simulate
 
 PATIENTS = 4
 PROTOCOL = Protocol(length_mm=96.0, spacing_zyx_mm=(2.0, 1.5, 1.5), views=180)
-AXES = QtCore.QRectF(58, 56, VIEW_PIXELS - 72, VIEW_PIXELS - 100)
+CHART = QtCore.QSize(VIEW_PIXELS * 3 // 2, 420)
+AXES = QtCore.QRectF(66, 56, CHART.width() - 86, CHART.height() - 90)
 
 
 def main(output):
@@ -43,8 +44,12 @@ def main(output):
         wait_until(lambda: not widget.runPanel.status.busy, seconds=1800)
         nodes = widget.logic.showRun(widget.runPanel.run)
         slices = [slice_view(name) for name in ("Red", "Red+", "EPC3DDiffTrainingCt")]
-        below = [chart_view(nodes["losses"]), chart_view(nodes["validation"]), table_view(nodes["results"])]
-        save(widget, [slices, below], output / "training.png")
+        charts = QtWidgets.QSplitter(handleWidth=3)
+        for role in ("losses", "validation"):
+            charts.addWidget(chart_view(nodes[role]))
+        table = table_view(nodes["results"])
+        table.setMaximumHeight(130)
+        save(widget, [slices, [charts], [table]], output / "training.png")
         os.chdir(output)
     assert not failures, failures
 
@@ -54,7 +59,7 @@ def chart_view(chart):
     lines = [chart.GetNthPlotSeriesNode(index) for index in range(chart.GetNumberOfPlotSeriesNodes())]
     scaled, unscaled = (np.log10, lambda y: 10**y) if chart.GetYAxisLogScale() else (np.asarray, float)
     x, ys = curve(chart, "Step"), [scaled(curve(chart, line.GetYColumnName())) for line in lines]
-    picture = QtGui.QPixmap(VIEW_PIXELS, VIEW_PIXELS)
+    picture = QtGui.QPixmap(CHART)
     picture.fill("white")
     with QtGui.QPainter(picture) as painter:
         painter.setRenderHint(QtGui.QPainter.Antialiasing)
@@ -64,7 +69,7 @@ def chart_view(chart):
             value = unscaled(np.min(ys) + share * np.ptp(ys))
             painter.drawText(4, round(AXES.bottom() - share * AXES.height()) + 4, f"{value:.3g}")
             step = x[0] + share * np.ptp(x)
-            painter.drawText(round(AXES.left() + share * AXES.width()) - 10, VIEW_PIXELS - 26, f"{step:.0f}")
+            painter.drawText(round(AXES.left() + share * AXES.width()) - 10, CHART.height() - 14, f"{step:.0f}")
         left = 8
         for line, y in zip(lines, ys, strict=True):
             painter.setPen(QtGui.QPen(QtGui.QColor.fromRgbF(*line.GetColor()), 2))
