@@ -66,11 +66,13 @@ class EPC3DDiffTrainingLogic(ScriptedLoadableModuleLogic):
         """Add the cases below a folder, such as SynthRAD's, that are not in the table. They stay on disk."""
         return self._table.addFolder(folder, cohort)
 
-    def editPair(
-        self, number: int, patient: str | None = None, cohort: str | None = None, split: str | None = None
-    ) -> None:
-        """A split, or "" for automatic, goes to all the patient's rows; a patient, to all that share a volume."""
-        self._table.edit(number, patient, cohort, split)
+    def editPair(self, number: int, patient: str | None = None, cohort: str | None = None) -> None:
+        """A new patient goes to all rows that share a volume with this one, and they join that patient's split."""
+        self._table.edit(number, patient, cohort)
+
+    def setSplit(self, numbers: Iterable[int], split: str) -> None:
+        """Put all scans of these rows' patients in "train", "validation" or "test", or "" for automatic."""
+        self._table.setSplit(numbers, split)
 
     def removePairs(self, numbers: Iterable[int]) -> None:
         """Remove rows and their aligned copies. Their volumes, their folders and runs that use them are kept."""
@@ -91,7 +93,7 @@ class EPC3DDiffTrainingLogic(ScriptedLoadableModuleLogic):
 
         A pair that fails is left out of training, with the reason as its `problem`, and the others go on.
         """
-        chosen = [self._table.row(number) for number in again]
+        chosen = self._table.numbered(again)
 
         def steps() -> Steps:
             yield from self._align(reporter or ConsoleReporter(), chosen)
@@ -101,7 +103,8 @@ class EPC3DDiffTrainingLogic(ScriptedLoadableModuleLogic):
 
     def showCheckerboard(self, number: int) -> Node:
         """Show a volume with cubes of an aligned pair's CBCT and CT in turn."""
-        return alignment.showCheckerboard(self._table, self._table.row(number), self.getParameterNode())
+        (pair,) = self._table.numbered([number])
+        return alignment.showCheckerboard(self._table, pair, self.getParameterNode())
 
     def startTraining(
         self,

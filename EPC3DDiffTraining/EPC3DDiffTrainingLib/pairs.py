@@ -76,11 +76,12 @@ class PairTable:
             raise InputError(f"This scene's pairs have format version {stored['version']}; update EPC3DDiff.")
         return [Pair(**row) for row in stored["rows"]]
 
-    def row(self, number: int) -> Pair:
-        for pair in self.rows():
-            if pair.number == number:
-                return pair
-        raise InputError(f"There is no pair {number}.")
+    def numbered(self, numbers: Iterable[int]) -> list[Pair]:
+        byNumber = {pair.number: pair for pair in self.rows()}
+        try:
+            return [byNumber[number] for number in numbers]
+        except KeyError as number:
+            raise InputError(f"There is no pair {number}.") from None
 
     def volume(self, pair: Pair, role: str) -> Node | None:
         return scene.linked(self._settings.node(), _reference(pair, role))
@@ -136,27 +137,27 @@ class PairTable:
         self._store(rows)
         return added
 
-    def edit(self, number: int, patient: str | None, cohort: str | None, split: str | None) -> None:
-        rows, pair = self.rows(), self.row(number)
+    def edit(self, number: int, patient: str | None, cohort: str | None) -> None:
+        rows, (pair,) = self.rows(), self.numbered([number])
         if cohort is not None:
             rows = _changed(rows, [pair], cohort=_named(cohort, "cohort"))
         if patient is not None:
-            patient, renamed = _named(patient, "patient"), self._connected(pair, rows)
-            joined = [other for other in rows if other.patientKey == patient.casefold()]
-            if split is None:
-                split = next((other.split for other in joined if other.split), pair.split)
-            rows, pair = _changed(rows, renamed, patient=patient), replace(pair, patient=patient)
-        if split is not None:
-            scans = [other for other in rows if other.patientKey == pair.patientKey]
-            rows = _changed(rows, scans, split=_checkedSplit(split))
+            renamed = replace(pair, patient=_named(patient, "patient"))
+            split = next((other.split for other in _scansOf([renamed], rows) if other.split), pair.split)
+            rows = _changed(rows, self._connected(pair, rows), patient=renamed.patient)
+            rows = _changed(rows, _scansOf([renamed], rows), split=split)
         self._store(rows)
+
+    def setSplit(self, numbers: Iterable[int], split: str) -> None:
+        rows = self.rows()
+        self._store(_changed(rows, _scansOf(self.numbered(numbers), rows), split=_checkedSplit(split)))
 
     def record(self, pair: Pair, **outcome: Any) -> None:
         """How aligning it went."""
         self._store(_changed(self.rows(), [pair], **outcome))
 
     def remove(self, numbers: Iterable[int]) -> None:
-        removed = [self.row(number) for number in numbers]
+        removed = self.numbered(numbers)
         with slicer.util.NodeModify(self._settings.node()):
             self._store([pair for pair in self.rows() if pair not in removed])
             for pair in removed:
@@ -185,13 +186,19 @@ def _appended(rows: list[Pair], patient: str, cohort: str, split: str, **source:
     """Add a row to `rows`, in the split of its patient's other scans."""
     number = max((pair.number for pair in rows), default=0) + 1
     pair = Pair(number, patient, cohort.strip() or DEFAULT_COHORT, _checkedSplit(split), **source)
-    scans = [other for other in rows if other.patientKey == pair.patientKey]
+    scans = _scansOf([pair], rows)
     if scans and scans[0].split:
         if split and split != scans[0].split:
             raise InputError(f"This patient's pair {scans[0].number} is in the {scans[0].split} split; use that one.")
         pair = replace(pair, split=scans[0].split)
     rows[:] = [*_changed(rows, scans, split=pair.split), pair]
     return pair
+
+
+def _scansOf(pairs: Iterable[Pair], rows: list[Pair]) -> list[Pair]:
+    """All rows of the patients of `pairs`."""
+    patients = {pair.patientKey for pair in pairs}
+    return [pair for pair in rows if pair.patientKey in patients]
 
 
 def _changed(rows: list[Pair], chosen: Iterable[Pair], **changes: Any) -> list[Pair]:

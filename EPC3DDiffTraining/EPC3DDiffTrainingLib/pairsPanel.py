@@ -7,7 +7,6 @@ from typing import Any
 
 import ctk
 import qt
-import slicer
 
 from EPC3DDiffLib.status import StatusPanel
 from EPC3DDiffTrainingLib.logic import EPC3DDiffTrainingLogic
@@ -77,7 +76,7 @@ class PairsPanel:
                 self.ui.pairsTable.clearSelection()
 
     def onRemove(self) -> None:
-        numbers = [pair.number for pair in self.selected()]
+        numbers = self._selectedNumbers()
         with self.status.working():
             self.ui.pairsTable.clearSelection()
             self.logic.removePairs(numbers)
@@ -89,28 +88,29 @@ class PairsPanel:
     def onCellChanged(self, row: int, column: int) -> None:
         if not self._filling:
             text = self.ui.pairsTable.item(row, column).text()
-            self._edit([self.pairs[row]], {EDITABLE[column]: text})
+            self._edit(partial(self.logic.editPair, self.pairs[row].number, **{EDITABLE[column]: text}))
 
     def onSplitChosen(self, split: str) -> None:
         if not self._filling:
-            self._edit(self.selected(), {"split": "" if split == AUTOMATIC else split})
+            self._edit(partial(self.logic.setSplit, self._selectedNumbers(), "" if split == AUTOMATIC else split))
 
     def onAlign(self) -> None:
-        again = [pair.number for pair in self.selected()]
         if hasWorkFolder(self.ui):
-            self.status.run(partial(self.logic.startAlignment, again), lambda pairs: None)
+            self.status.run(partial(self.logic.startAlignment, self._selectedNumbers()), lambda pairs: None)
 
     def onCheckerboard(self) -> None:
         with self.status.working():
             self.logic.showCheckerboard(self.selected()[0].number)
 
-    def _edit(self, pairs: list[Pair], changes: dict[str, str]) -> None:
+    def _selectedNumbers(self) -> list[int]:
+        return [pair.number for pair in self.selected()]
+
+    def _edit(self, change: Callable[[], None]) -> None:
         if self.status.busy:  # Its labels and log belong to the alignment; the cell goes back to what it was.
             self._onChanged()
             return
-        with self.status.working(), slicer.util.NodeModify(self.settings.node()):
-            for pair in pairs:
-                self.logic.editPair(pair.number, **changes)
+        with self.status.working():
+            change()
 
     def _fillTable(self) -> None:
         self.pairs, splits = [], {}

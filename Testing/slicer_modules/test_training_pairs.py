@@ -77,7 +77,9 @@ def test_bad_rows_and_edits_are_explained_and_change_nothing(trainer, cbct):
     assert (error.text, column(trainer, "Cohort")) == ("The cohort needs a name.", ["Clinic"])
     with pytest.raises(InputError, match="label maps"):
         trainer.logic.addPair(add_volume(kind="vtkMRMLLabelMapVolumeNode"), ct)
-    trainer.logic.editPair(1, split="test")
+    with pytest.raises(InputError, match="no pair 9"):
+        trainer.logic.removePairs([1, 9])
+    trainer.logic.setSplit([1], "test")
     assert trainer.ui.pairsSummary.text == "No case is in the training split."
 
 
@@ -101,7 +103,8 @@ def test_synthrad_folders_are_added_once_and_need_no_alignment(app, trainer, tmp
 
 def test_the_table_is_saved_with_the_scene(trainer, worker, tmp_path):
     add_pair(trainer, add_volume("monday"), add_volume("plan"))
-    trainer.logic.editPair(1, patient='患者 "a";<b>', cohort="Linac é", split="train")
+    trainer.logic.editPair(1, patient='患者 "a";<b>', cohort="Linac é")
+    trainer.logic.setSplit([1], "train")
     before = trainer.logic.pairs()
     assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
     slicer.mrmlScene.Clear()
