@@ -17,7 +17,7 @@ SHAPE_ZYX = (200, 512, 512)
 
 
 def main() -> None:
-    rng, (z, y, x) = np.random.default_rng(0), np.indices(SHAPE_ZYX, sparse=True)
+    rng, (_, y, x) = np.random.default_rng(0), np.indices(SHAPE_ZYX, sparse=True)
     body = np.broadcast_to(np.hypot((x - 256) / 220, (y - 256) / 150) < 1, SHAPE_ZYX)
     image = sitk.GetImageFromArray(np.where(body, rng.integers(-200, 300, SHAPE_ZYX, np.int16), np.int16(-1000)))
     segments = [Segment.from_mask("body", body)]

@@ -12,8 +12,8 @@ from epcdiff.model.architecture import Architecture
 from epcdiff.model.diffusion import sample_ddim
 from epcdiff.model.layers import padded_to
 from epcdiff.model.network import Model
-from epcdiff.model.resampling import resized, shape_at
-from epcdiff.model.shading import OVERVIEW_MM
+from epcdiff.model.resampling import SLICES_AT_A_TIME, resized, shape_at
+from epcdiff.model.shading import OVERVIEW_MM, Shading
 from epcdiff.model.tiles import Tiling, tiled
 from epcdiff.progress import SILENT, Reporter
 
@@ -87,7 +87,7 @@ def _infer(
     with mixed_precision(model.device):
         advance(0)
         shading = model.estimate_shading(overview, (depth, height, width))
-        levelled = padded_to(shading.removed_from(cbct)[None, None], (1, factor, factor))
+        levelled = padded_to(_levelled(cbct, shading)[None, None], (1, factor, factor))
         context = shading.context(factor)[None]
         cbct_latent = run(model.autoencoder.encode, pixel_tiling, levelled)
         # Drawn on the CPU, so that a seed means the same on every device.
@@ -96,3 +96,12 @@ def _infer(
         sct = run(model.decode, pixel_tiling, latent, cbct_latent, context, levelled).clamp_(min=0)
         error = run(model.error_estimator, pixel_tiling, sct, levelled, context) if sampling.with_error else None
     return sct[0, 0, :, :height, :width], None if error is None else error[0, 0, :, :height, :width]
+
+
+def _levelled(cbct: torch.Tensor, shading: Shading) -> torch.Tensor:
+    """A few slices at a time, since the enlarged fields are two more volumes."""
+    levelled, (depth, height, width) = torch.empty_like(cbct), cbct.shape
+    for first in range(0, depth, SLICES_AT_A_TIME):
+        box = (slice(first, min(first + SLICES_AT_A_TIME, depth)), slice(0, height), slice(0, width))
+        levelled[box] = shading.removed_from(cbct[box], box)
+    return levelled

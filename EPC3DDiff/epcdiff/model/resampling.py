@@ -17,8 +17,9 @@ def shape_at(
 ) -> tuple[int, ...]:
     """An axis whose spacing is near the wanted one is left alone: interpolation would cost more than it gains."""
     ratios = [have / want for have, want in zip(spacing_zyx_mm, wanted_zyx_mm, strict=True)]
+    # Common fields, such as 250 mm in 4 mm voxels, round from a half; the nudge keeps float error from deciding them.
     return tuple(
-        count if 1 / SPACING_TOLERANCE < ratio < SPACING_TOLERANCE else max(1, round(count * ratio))
+        count if 1 / SPACING_TOLERANCE < ratio < SPACING_TOLERANCE else max(1, round(count * ratio + 0.01))
         for count, ratio in zip(shape_zyx, ratios, strict=True)
     )
 

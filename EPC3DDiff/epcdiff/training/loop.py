@@ -68,9 +68,10 @@ class StageLoop:
         while True:
             share = self._share_done()
             if share * VALIDATIONS_PER_STAGE >= position.validations:
-                position.validations = math.floor(share * VALIDATIONS_PER_STAGE) + 1
+                began = time.monotonic()
                 if self._validate(share):
                     on_best()
+                self._plan_next_validation(share, *self._team.leaders(time.monotonic() - began))
             if share == 1:
                 return True
             self._step(synchronised, share)
@@ -96,6 +97,12 @@ class StageLoop:
                 saved = now
             if stop:
                 return False
+
+    def _plan_next_validation(self, share: float, last_took_seconds: float) -> None:
+        """Against the clock, a large validation split gets fewer turns, so that most of the time goes to training."""
+        if minutes := self._state.settings.minutes:
+            share += 4 * last_took_seconds / (60 * minutes * self._share_of_run)
+        self._state.position.validations = min(math.floor(share * VALIDATIONS_PER_STAGE) + 1, VALIDATIONS_PER_STAGE)
 
     def _share_done(self) -> float:
         position, minutes = self._state.position, self._state.settings.minutes

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -58,14 +59,21 @@ def train(
                 f"{run.path} was started on other cases or splits; give the same cohorts, in the same order."
             )
         state.cases = fingerprint(splits)
+        if team.leads:
+            run.stop.unlink(missing_ok=True)
+        try:
+            prepared = _prepare(splits, state, run, team, reporter)
+        except InputError:
+            if not resuming:
+                shutil.rmtree(run.prepared, ignore_errors=True)
+                with suppress(OSError):  # It holds something else too.
+                    run.path.rmdir()
+            raise
+        if prepared is None:
+            return False
         reporter.info(
             f"Training on {team.device}; scans: {', '.join(f'{len(splits[name])} {name}' for name in splits)}."
         )
-        if team.leads:
-            run.stop.unlink(missing_ok=True)
-        prepared = _prepare(splits, state, run, team, reporter)
-        if prepared is None:
-            return False
         try:
             if not resuming:
                 _begin(state, prepared, not isinstance(start, Architecture | None), run, team)
@@ -105,7 +113,7 @@ def _prepare(
 
 
 def _begin(state: State, cases: Splits, fine_tuning: bool, run: RunFolder, team: Team) -> None:
-    if fine_tuning:
+    if fine_tuning and "diffusion" in state.settings.stage_lengths:
         state.position.start_hu = mean_error_hu(DiffusionStage(state.model, state.settings), cases["validation"], team)
         if team.leads:
             save_model(state.model, run.start)

@@ -22,6 +22,7 @@ from epcdiff.training.store import StoredCase
 
 Terms = dict[str, torch.Tensor]
 SHARE_AT_LAST_TIMESTEP = 0.75
+LARGE_ERROR_WEIGHT = 8.0
 
 
 class Stage(nn.Module):
@@ -60,17 +61,19 @@ class ShadingStage(Stage):
         return [model.shading] if model.shading else []
 
     def forward(self, cases: Sequence[StoredCase], epoch: int, rng: np.random.Generator) -> Terms:
-        loss = torch.stack([self._error(*overview_pair(case, self.settings, rng)) for case in cases]).mean()
-        return {"total": loss.to(self.model.device), "l1": loss}
+        l1, large = torch.stack([self._errors(*overview_pair(case, self.settings, rng)) for case in cases]).mean(dim=0)
+        return {"total": (l1 + LARGE_ERROR_WEIGHT * large).to(self.model.device), "l1": l1, "huber": large}
 
     def error_hu(self, case: StoredCase) -> float:
-        return 1000 * float(self._error(*case.overview()))
+        return 1000 * float(self._errors(*case.overview())[0])
 
-    def _error(self, cbct: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    def _errors(self, cbct: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+        """L1, and a Huber term: under L1 alone, soft tissue outvotes the bone and air that show lost contrast."""
         shading = self.model.estimate_shading(cbct, tuple(cbct.shape))
         # Smoothed, or the network would raise the gain to make up for the scanner's blur.
         error = blurred((shading.removed_from(cbct) - ct) * weights, [0.7] * 3)
-        return error.abs().sum() / (weights * (ct > 0.1)).sum().clamp(min=100)
+        large = functional.huber_loss(error, torch.zeros_like(error), reduction="sum", delta=0.3)
+        return torch.stack([error.abs().sum(), large]) / (weights * (ct > 0.1)).sum().clamp(min=100)
 
 
 class AutoencoderStage(Stage):

@@ -41,11 +41,13 @@ def test_train_fine_tunes_the_starter_and_synthesize_takes_the_result(tmp_path, 
         ("cohort --minutes 0", "minutes"),
         ("cohort --l1-weight nan", "l1_weight"),
         ("cohort --from none", "not a file"),
+        ("cohort damaged", "damaged"),
     ],
 )
 def test_bad_training_input_gets_one_line_and_leaves_nothing(arguments, cause, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_cohort(tmp_path / "cohort", 1)
+    (make_cohort(tmp_path / "damaged", 1, 5) / "case5/cbct.mha").write_text("not a scan")
     assert main(["train", *arguments.split(), "-o", "run"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
