@@ -9,6 +9,7 @@ package's starter, with these figures on its card.
 import argparse
 import tarfile
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -142,6 +143,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, default=STARTER_MODEL)
     parser.add_argument("--publish", action="store_true")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="pylinac")
     model = load_model(args.model)
     if args.publish:
         model.load_state_dict({name: weight.half() for name, weight in model.state_dict().items()})  # As it will ship.

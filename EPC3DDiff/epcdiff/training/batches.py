@@ -63,7 +63,9 @@ def draw_patches(model: Model, cases: Sequence[StoredCase], settings: Settings, 
             )
             volumes = case.volumes(box)
             cbct = variation.noisy(variation.applied(volumes, shape, box), rng)
-            image = torch.stack([shading.removed_from(cbct, box), volumes[1], truth_weights(volumes)])
+            image = torch.stack(
+                [*variation.textured(shading.removed_from(cbct, box), volumes[1], rng), truth_weights(volumes)]
+            )
             axes = [] if has_projections(case.case.folder) else _mirrored_axes(rng)
             images.append(padded_to(image, (1, factor, factor)).flip(axes))
             contexts.append(shading.context(factor, box).flip(axes))

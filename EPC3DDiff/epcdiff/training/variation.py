@@ -17,25 +17,29 @@ from epcdiff.training.store import truth_weights
 
 @dataclass(frozen=True)
 class Variation:
-    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise."""
+    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise and texture."""
 
     severity: float = 1.0
     fields: torch.Tensor | None = None
     noise: float = 0.0
+    adds_texture: bool = False
 
     @classmethod
     def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
         kind = rng.random()
         if kind < 0.08:  # A clean CT, which must come through unchanged.
-            return cls(0.0)
+            return cls(0.0, adds_texture=True)
         severity = rng.uniform(0.15, 1.25) if kind < 0.35 else 1.0
         noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
+        adds_texture = rng.random() < 0.6
         fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
         if rng.random() > (0.55 if fills_field else 0.15):
-            return cls(severity, noise=noise)
+            return cls(severity, None, noise, adds_texture)
         grid = Grid(tuple(overview.shape[1:]), (OVERVIEW_MM / 3, OVERVIEW_MM, OVERVIEW_MM))  # Shading runs along z.
         gain, offset = (smooth_noise(grid, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
-        return cls(severity, torch.stack([gain + _rim(grid, rng) if fills_field else gain, offset]), noise)
+        return cls(
+            severity, torch.stack([gain + _rim(grid, rng) if fills_field else gain, offset]), noise, adds_texture
+        )
 
     def applied(self, volumes: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None) -> torch.Tensor:
         """The varied CBCT, from the `volumes` of a case or of `box` in it."""
@@ -46,19 +50,35 @@ class Variation:
         return varied.where((cbct > 0) | (mask > 0), 0).clamp_(min=0)
 
     def noisy(self, cbct: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        """Noise as the ramp filter leaves it: hardly smooth, with a grain, and strongest deep inside."""
-        if not self.noise:
-            return cbct
-        noise = white_noise(cbct.shape, rng)
-        grain = rng.uniform(0.1, 0.9, 2)
-        if rng.random() < 0.4:  # Streaks, along the rays that were starved of photons.
-            grain[rng.integers(2)] = rng.uniform(0.9, 2.5)
-        noise = blurred(noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *grain])
-        _, height, width = cbct.shape
-        sheared = (torch.arange(width) + (rng.uniform(-1, 1) * torch.arange(height)[:, None]).round().long()) % width
-        noise = noise.gather(2, sheared.expand_as(noise))
-        depth = blurred(cbct.clamp(max=1), [10, 10])
-        return (cbct + self.noise * noise / noise.std() * (0.3 + 0.8 * depth) * (depth > 0.01)).clamp_(min=0)
+        return (cbct + self.noise * _noise(cbct, rng)).clamp_(min=0) if self.noise else cbct
+
+    def textured(
+        self, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Faint structure in both images of a patch. Coarse CT has so little that a model would learn to erase it."""
+        if not self.adds_texture:
+            return cbct, ct
+        field = smooth_noise(Grid(tuple(ct.shape), (2.0, 1.0, 1.0)), rng.uniform(6, 16), rng)
+        blobs = field.sign() * (6 * (field.abs() - rng.uniform(0.8, 1.8))).clamp(0, 1)
+        texture = rng.uniform(0.02, 0.11) * blobs * ((ct - 1).abs() < 0.15)
+        if self.severity == 0:  # A CT's own noise is part of it.
+            texture += rng.uniform(0, 0.025) * _noise(ct, rng) * (ct > 0.3)
+            return cbct + texture, ct + texture
+        return cbct + blurred(texture, [0.4, 0.7, 0.7]) * rng.uniform(0.8, 1), ct + texture
+
+
+def _noise(image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """Of about unit SD, as the ramp filter leaves it: hardly smooth, with a grain, and strongest deep inside."""
+    noise = white_noise(image.shape, rng)
+    grain = rng.uniform(0.1, 0.9, 2)
+    if rng.random() < 0.4:  # Streaks, along the rays that were starved of photons.
+        grain[rng.integers(2)] = rng.uniform(0.9, 2.5)
+    noise = blurred(noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *grain])
+    _, height, width = image.shape
+    sheared = (torch.arange(width) + (rng.uniform(-1, 1) * torch.arange(height)[:, None]).round().long()) % width
+    noise = noise.gather(2, sheared.expand_as(noise))
+    depth = blurred(image.clamp(max=1), [10, 10])
+    return noise / noise.std() * (0.3 + 0.8 * depth) * (depth > 0.01)
 
 
 def _rim(grid: Grid, rng: np.random.Generator) -> torch.Tensor:
