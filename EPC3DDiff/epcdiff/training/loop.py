@@ -122,7 +122,7 @@ class StageLoop:
         if not size.isfinite() or not math.isfinite(values["total"]):
             broken = [name for name, value in values.items() if name != "total" and not math.isfinite(value)]
             raise EpcdiffError(
-                f"The {' and '.join(broken) + ' loss' if broken else 'gradient'} is not finite at step {step} of the "
+                f"The {broken[0] + ' loss' if broken else 'gradient'} is not finite at step {step} of the "
                 f"{self._name} stage. The last checkpoint is kept; start again with a lower learning rate."
             )
         for optimiser in self._optimisers:
