@@ -86,7 +86,7 @@ def _infer(
 
     with mixed_precision(model.device):
         advance(0)
-        shading = model.estimate_shading(overview, (depth, height, width))
+        shading = _mirror_averaged_shading(model, overview, (depth, height, width))
         levelled = padded_to(_levelled(cbct, shading)[None, None], (1, factor, factor))
         context = shading.context(factor)[None]
         cbct_latent = run(model.autoencoder.encode, pixel_tiling, levelled)
@@ -96,6 +96,13 @@ def _infer(
         sct = run(model.decode, pixel_tiling, latent, cbct_latent, context, levelled).clamp_(min=0)
         error = run(model.error_estimator, pixel_tiling, sct, levelled, context) if sampling.with_error else None
     return sct[0, 0, :, :height, :width], None if error is None else error[0, 0, :, :height, :width]
+
+
+def _mirror_averaged_shading(model: Model, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
+    """The network is trained on mirror images alike, and its errors on them partly cancel."""
+    mirrors: list[list[int]] = [[], [-3], [-1], [-3, -1]]
+    fields = [model.estimate_shading(overview.flip(axes), shape_zyx).fields.flip(axes) for axes in mirrors]
+    return Shading(torch.stack(fields).mean(dim=0), shape_zyx)
 
 
 def _levelled(cbct: torch.Tensor, shading: Shading) -> torch.Tensor:
