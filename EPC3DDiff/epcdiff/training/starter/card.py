@@ -17,8 +17,9 @@ STARTER_CARD = ModelCard(
     training="`make starter`: the fast preset with the equivariance loss on, on two CPU cores.",
     limits=(
         "For research; not a medical device. It has never been measured on a real head-and-neck CBCT, and figures on "
-        "simulated CBCT do not carry over to real scans. Most of its training anatomy has 4 to 5 mm pixels, so fine "
-        "bone is its weakest part. It does not restore what the field of view cut off, and was not trained on motion "
-        "or on large metal implants. Fine-tune it on your own scanner's pairs before relying on its values."
+        "simulated CBCT do not carry over to real scans. It reads bone too low, and its denoising weakens faint "
+        "lesions: do not use the sCT to find or outline them. It does not restore what the field of view cut off, and "
+        "was not trained on motion or on large metal implants. Fine-tune it on your own scanner's pairs before relying "
+        "on its values."
     ),
 )
