@@ -102,6 +102,7 @@ def beside_rtk(volume: torch.Tensor, geometry: ScanGeometry) -> None:
 
 if __name__ == "__main__":
     head = torch.from_numpy(1 + hounsfield_array(head_phantom()[0]) / 1000)
+    head[:2] = head[-2:] = 0  # The projectors treat the outermost half voxel differently.
     beside_astra(head)
     beside_rtk(head, CONE)
     beside_rtk(head, HELIX)
