@@ -15,7 +15,7 @@ BIN_WIDTHS_KEV = np.array([10.0, 10.0, 10.0, 15.0, 20.0, 25.0])
 WATER = np.array([0.3756, 0.2683, 0.2269, 0.2059, 0.1837, 0.1707])
 CORTICAL_BONE = np.array([1.331, 0.6655, 0.4242, 0.3148, 0.2229, 0.1855])
 ALUMINIUM = np.array([1.128, 0.5685, 0.3681, 0.2778, 0.2018, 0.1704])
-WATER_AT_CT, BONE_AT_CT, ALUMINIUM_G_PER_CM3 = 0.193, 0.257, 2.7
+WATER_AT_CT, ALUMINIUM_G_PER_CM3 = 0.193, 2.7
 WATER_PER_MM = WATER_AT_CT / 10
 CALIBRATION_PHANTOM_MM = 160.0
 
@@ -46,10 +46,10 @@ def _transmission(water_mm: torch.Tensor, bone_mm: torch.Tensor, scanner: Scanne
     """Kramers' spectrum, filtered, as an energy-integrating panel sees it."""
     filtered = np.exp(-ALUMINIUM * ALUMINIUM_G_PER_CM3 * scanner.filtration_mm / 10)
     spectrum = np.maximum(scanner.tube_kv - ENERGIES_KEV, 0) * BIN_WIDTHS_KEV * filtered
+    behind_head = spectrum * np.exp(-WATER * CALIBRATION_PHANTOM_MM / 10)
+    mineral = CORTICAL_BONE * scanner.mineral_response * (behind_head @ WATER) / (behind_head @ CORTICAL_BONE)
     transmission = torch.zeros_like(water_mm)
-    for share, water, bone in zip(
-        spectrum / spectrum.sum(), WATER / WATER_AT_CT, CORTICAL_BONE / BONE_AT_CT, strict=True
-    ):
+    for share, water, bone in zip(spectrum / spectrum.sum(), WATER / WATER_AT_CT, mineral / WATER_AT_CT, strict=True):
         exponent = torch.add(water_mm * float(-WATER_PER_MM * water), bone_mm, alpha=float(-WATER_PER_MM * bone))
         transmission.add_(exponent.clamp_(min=-30).exp_(), alpha=float(share))
     return transmission

@@ -62,6 +62,7 @@ class Scanner:
     scatter_removed: float = 0.0  # share that the vendor's correction subtracts
     scatter_model_error: float = 1.0  # that correction's kernel width over the true one
     hardening_removed: float = 0.0  # share of water's beam hardening that is linearised
+    mineral_response: float = 1.0  # bone mineral's attenuation behind a head, in this beam over the planning CT's
     photons_per_mm2: float = 2e7  # in air at the detector, over the whole scan
     detector_blur_mm: float = 0.5
     ring_strength: float = 0.002  # SD of the uncorrected gain of detector columns
@@ -75,12 +76,12 @@ class Scanner:
 
 
 def random_scanner(rng: np.random.Generator) -> Scanner:
-    """A quarter are well corrected and calibrated, a third partly corrected, and the rest not at all."""
+    """A fifth are well corrected and calibrated, a third partly corrected, and the rest not at all."""
 
     def log_uniform(low: float, high: float) -> float:
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
-    quality = rng.choice(["good", "partial", "raw"], p=[0.25, 0.35, 0.4])
+    quality = rng.choice(["good", "partial", "raw"], p=[0.2, 0.35, 0.45])
     good = quality == "good"
     removed = {"good": rng.uniform(0.95, 1.02), "partial": rng.uniform(0.5, 1.05), "raw": 0.0}[quality]
     drift = 0.008 if good else rng.choice([0.02, 0.08])
@@ -88,12 +89,13 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
         tube_kv=rng.uniform(100 if good else 90, 130),
         filtration_mm=rng.uniform(8 if good else 3, 16),
         bowtie=rng.uniform(0, 1.8) * (rng.random() < 0.5),
-        scatter_to_primary=log_uniform(0.1, 0.8) if good else log_uniform(0.12, 3.5),
+        scatter_to_primary=log_uniform(0.1, 0.8) if good else log_uniform(0.3, 3.5),
         scatter_width_mm=log_uniform(35, 250),
         scatter_exponents=(rng.uniform(0.5, 1), rng.uniform(0.3, 1.3)) if rng.random() < 0.7 else (1.0, 0.0),
         scatter_removed=removed,
         scatter_model_error=log_uniform(0.9, 1.1) if good or rng.random() < 0.5 else log_uniform(0.6, 1.6),
         hardening_removed=1.0 if good else float(rng.random() < 0.5),
+        mineral_response=rng.normal(0.99, 0.03),
         photons_per_mm2=log_uniform(1.5e6, 1e8),
         detector_blur_mm=rng.uniform(0, 1.0),
         ring_strength=log_uniform(2e-4, 2e-3 if good else 8e-3),
@@ -101,7 +103,7 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
         smoothing=rng.uniform(0, 1),
         extrapolation=rng.uniform(0.25, 0.6) if good else rng.uniform(0.02, 0.6),
         crops_cone=rng.random() < 0.6,
-        level_restored=1.0 if good else rng.uniform(0.3, 1.1) * (rng.random() < 0.35),
+        level_restored=1.0 if good else rng.uniform(0.3, 1.1) * (rng.random() < 0.25),
         gain=1 + drift * rng.standard_normal(),
         offset_hu=250 * drift * rng.standard_normal(),
     )

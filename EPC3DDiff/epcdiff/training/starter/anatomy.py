@@ -43,9 +43,9 @@ class RandomPatient:
 
     def __init__(self, source: SourceCT, rng: np.random.Generator, shrink: bool = False) -> None:
         self._source, self._rng = source, rng
-        size = rng.uniform(0.45, 0.7) if shrink else rng.uniform(0.75, 1.12)
+        size = rng.uniform(0.45, 0.7) if shrink else rng.uniform(0.82, 1.12)
         scale_zyx = size * rng.uniform(0.9, 1.1, 3) * [1, 1, rng.choice([-1, 1])]
-        roll = rng.uniform(-math.pi, math.pi) if rng.random() < 0.15 else rng.normal(0, 0.08)
+        roll = rng.uniform(-math.pi, math.pi) if rng.random() < 0.1 else rng.normal(0, 0.08)
         self._to_source = Rotation.from_rotvec([roll, *rng.normal(0, 0.08, 2)]).as_matrix() / scale_zyx
 
         tissue = source.tissue_zyx_mm
@@ -56,7 +56,7 @@ class RandomPatient:
         middle = np.median(tissue[np.abs(tissue[:, 0] - z_mm) < 40], axis=0)
         self._centre_mm = np.array([z_mm, *(middle[1:] + rng.normal(0, 30 if source.torso else 12, 2))])
         self._waves = [(rng.uniform(0, 5), rng.normal(0, 0.03, 3), rng.uniform(0, math.tau, 3)) for _ in range(3)]
-        self._sharpened = source.coarse and rng.random() < 0.7
+        self._sharpened = source.coarse and rng.random() < 0.65
         self._offset_hu = rng.normal(0, 8)
         self._bone_scale = rng.uniform(0.9, 1.15)
         self._supports_seed = int(rng.integers(2**31))

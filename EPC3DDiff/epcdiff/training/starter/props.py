@@ -26,25 +26,27 @@ def add_supports(hu: torch.Tensor, grid: Grid, back_mm: float, rng: np.random.Ge
 
 def add_inclusions(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
     """Lesions, vessels, gas, calcium and markers where no anatomy predicts them, so the model learns to keep them."""
-    for _ in range(int(rng.integers(0, 160))):
+    tries = 160 if grid.spacing_zyx_mm[2] > 1 else 900  # Only fine voxels teach fine structure.
+    for _ in range(int(rng.integers(0, tries))):
         centre = [int(rng.integers(count)) for count in grid.shape_zyx]
         if abs(float(hu[tuple(centre)])) > 150:
             continue
-        kind = rng.choice(["lesion", "vessel", "gas", "calcium", "marker"], p=[0.5, 0.12, 0.16, 0.12, 0.1])
+        kind = rng.choice(["lesion", "vessel", "gas", "calcium", "marker"], p=[0.3, 0.12, 0.25, 0.18, 0.15])
         radius_mm, change_hu = {
             "lesion": (rng.uniform(3, 12), rng.choice([-1, 1]) * rng.uniform(25, 130)),
             "vessel": (rng.uniform(1.5, 5), rng.uniform(80, 350)),
-            "gas": (rng.uniform(1.5, 8), -1000 - float(hu[tuple(centre)])),
+            "gas": (1.5 + 6.5 * rng.random() ** 2, -1000 - float(hu[tuple(centre)])),
             "calcium": (rng.uniform(1, 4), rng.uniform(300, 1500)),
-            "marker": (rng.uniform(0.7, 2), rng.uniform(1500, 7000)),
+            "marker": (rng.uniform(0.7, 1.8), rng.uniform(1500, 5000)),
         }[kind]
         stretch = rng.uniform(0.75, 1.3, 3) * [6 if kind == "vessel" else 1, 1, 1]
         reach = [math.ceil(radius_mm * by / step) + 1 for by, step in zip(stretch, grid.spacing_zyx_mm, strict=True)]
         box = tuple(slice(max(at - by, 0), at + by + 1) for at, by in zip(centre, reach, strict=True))
         z, y, x = (
-            (axis[part] - axis[at]) / by for axis, part, at, by in zip(grid.axes_mm, box, centre, stretch, strict=True)
+            (axis[part] - axis[at] + rng.uniform(-0.5, 0.5)) / by
+            for axis, part, at, by in zip(grid.axes_mm, box, centre, stretch, strict=True)
         )
-        share = _inside((z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() - radius_mm, grid)
+        share = _inside((z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() - radius_mm, grid, rng.uniform(0.4, 1.2))
         hu[box] += share * change_hu * (hu[box] > -300)
     return hu.clamp_(min=AIR_HU)
 
@@ -80,6 +82,6 @@ class RandomPhantom:
         return add_supports((hu - AIR_HU) * outline + AIR_HU, grid, aspect * radius_mm, rng)
 
 
-def _inside(distance_mm: torch.Tensor, grid: Grid) -> torch.Tensor:
+def _inside(distance_mm: torch.Tensor, grid: Grid, edge_pixels: float = 1.2) -> torch.Tensor:
     """The share of each voxel inside a shape, from its signed distance to the surface."""
-    return (0.5 - distance_mm / (1.2 * grid.spacing_zyx_mm[2])).clamp(0, 1)
+    return (0.5 - distance_mm / (edge_pixels * grid.spacing_zyx_mm[2])).clamp(0, 1)
