@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from epcdiff.physics.geometry import Grid, ScanGeometry
 from epcdiff.physics.projector import Projector
+from epcdiff.physics.slabs import interpolation_weights
 
 
 def rotated(volume: torch.Tensor, angle_rad: float, grid: Grid, onto: Grid, rise_mm: float = 0.0) -> torch.Tensor:
@@ -18,8 +19,9 @@ def rotated(volume: torch.Tensor, angle_rad: float, grid: Grid, onto: Grid, rise
     from_x, from_y = cosine * x + sine * y[:, None], cosine * y[:, None] - sine * x
     points = torch.stack([from_x * (2 / width_mm), from_y * (2 / height_mm)], dim=-1)
     turned = functional.grid_sample(volume.reshape(1, -1, *grid.shape_zyx[1:]), points[None], align_corners=False)
-    slices_apart = (z[:, None] - rise_mm - grid.axes_mm[0].to(volume.device)) / grid.spacing_zyx_mm[0]
-    raised = (1 - slices_apart.abs()).clamp(min=0) @ turned.view(*volume.shape[:-2], -1)
+    depth = grid.shape_zyx[0]
+    positions = (z - rise_mm) / grid.spacing_zyx_mm[0] + (depth - 1) / 2
+    raised = interpolation_weights(positions, depth) @ turned.view(*volume.shape[:-2], -1)
     return raised.unflatten(-1, onto.shape_zyx[1:])
 
 

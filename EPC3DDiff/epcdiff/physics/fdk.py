@@ -5,6 +5,7 @@ import math
 import torch
 
 from epcdiff.errors import InputError
+from epcdiff.physics.arcs import Arcs
 from epcdiff.physics.geometry import Grid, ScanGeometry
 from epcdiff.physics.slabs import DepthSlabs, interpolation_weights
 from epcdiff.physics.sparse import SparseRows, ViewBlocks
@@ -21,7 +22,8 @@ class FDK:
         self.geometry, self.grid, self.device = geometry, grid, torch.device(device)
         self._slabs = DepthSlabs(geometry, grid, axial_tolerance)
         self._redundancy = _redundancy_weights(geometry).to(self.device)
-        self._pixels = ViewBlocks(len(geometry.angles_rad), self._locate_pixels)
+        self._arcs = Arcs(geometry, grid, self.device)
+        self._pixels = ViewBlocks(self._arcs.views_per_arc, self._locate_pixels)
         # Filtering spreads a half-fan view over the side that the detector does not cover.
         missing = round(2 * abs(geometry.column_offset_mm) / geometry.column_mm)
         self._added_left = missing if geometry.column_offset_mm > 0 else 0
@@ -40,10 +42,13 @@ class FDK:
         cosine = (geometry.source_to_detector_mm / ray_mm).to(self.device)
         row_filter = self._row_filter(smoothing, extrapolation).to(self.device)
         rows_to_slices = None if geometry.beam == "fan" else self._rows_to_slices()
+
+        def filtered(views: slice) -> torch.Tensor:
+            rows = ((projections[views] * cosine * self._redundancy[views, None]) @ row_filter).mT.contiguous()
+            return (rows if rows_to_slices is None else rows @ rows_to_slices).view(-1, depth)
+
         volume = projections.new_zeros(height * width, depth)
-        for views, pixels in self._pixels:
-            filtered = ((projections[views] * cosine * self._redundancy[views, None]) @ row_filter).mT.contiguous()
-            volume += pixels @ (filtered if rows_to_slices is None else filtered @ rows_to_slices).view(-1, depth)
+        self._arcs.add_products(self._pixels, filtered, volume)
         return volume.T.reshape(depth, height, width) * (math.tau * geometry.view_stride / geometry.views_per_turn)
 
     def _row_filter(self, smoothing: float, extrapolation: float) -> torch.Tensor:

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from epcdiff.errors import InputError
+from epcdiff.physics.arcs import Arcs
 from epcdiff.physics.geometry import Grid, ScanGeometry
 from epcdiff.physics.slabs import DepthSlabs, interpolation_weights
 from epcdiff.physics.sparse import SparseRows, ViewBlocks
@@ -48,7 +50,8 @@ class TorchProjector(Projector):
     ) -> None:
         super().__init__(geometry, grid, device)
         self._slabs = DepthSlabs(geometry, grid, axial_tolerance)
-        view_count, pixel_count = self.projection_shape[0], grid.shape_zyx[1] * grid.shape_zyx[2]
+        self._arcs = Arcs(geometry, grid, self.device)
+        view_count, pixel_count = self._arcs.views_per_arc, grid.shape_zyx[1] * grid.shape_zyx[2]
         self._rays = ViewBlocks(view_count, self._trace)
         self._transposed_rays = ViewBlocks(view_count, lambda views: self._rays[views].transposed(pixel_count))
         in_plane_mm2 = geometry.source_to_detector_mm**2 + geometry.u_mm**2
@@ -58,9 +61,8 @@ class TorchProjector(Projector):
     def _project(self, volumes: torch.Tensor) -> torch.Tensor:
         projections = volumes.new_empty(len(volumes), *self.projection_shape)
         for volume, result in zip(volumes, projections, strict=True):
-            pixels = volume.flatten(1).T.contiguous()
-            for views, rays in self._rays:
-                sums = (rays @ pixels).view(-1, self.geometry.columns, self._slabs.count * len(volume))
+            for views, sums in self._arcs.products(self._rays, volume.flatten(1).T.contiguous()):
+                sums = sums.view(-1, self.geometry.columns, self._slabs.count * len(volume))
                 result[views] = (sums if self.geometry.beam == "fan" else sums @ self._slices_to_rows(views)).mT
         return projections.mul_(self._obliquity)
 
@@ -68,11 +70,14 @@ class TorchProjector(Projector):
         depth, height, width = self.grid.shape_zyx
         pixels = projections.new_zeros(len(projections), height * width, depth)
         for scan, result in zip(projections, pixels, strict=True):
-            for views, rays in self._transposed_rays:
-                rows = (scan[views] * self._obliquity).mT
-                sums = rows if self.geometry.beam == "fan" else rows @ self._slices_to_rows(views).mT
-                result += rays @ sums.reshape(-1, depth).contiguous()
+            self._arcs.add_products(self._transposed_rays, partial(self._spread_over_slices, scan), result)
         return pixels.mT.reshape(-1, depth, height, width)
+
+    def _spread_over_slices(self, scan: torch.Tensor, views: slice) -> torch.Tensor:
+        """The axial part of the adjoint: (view x column x slab, slice)."""
+        rows = (scan[views] * self._obliquity).mT
+        sums = rows if self.geometry.beam == "fan" else rows @ self._slices_to_rows(views).mT
+        return sums.reshape(-1, self.grid.shape_zyx[0]).contiguous()
 
     def _slices_to_rows(self, views: slice) -> torch.Tensor:
         """(slab x slice, row) weights; on a helix, one such matrix per view."""
@@ -110,17 +115,24 @@ class TorchProjector(Projector):
         across = start_across + travelled_mm * pace_across
         below = across.floor()
         fraction = across - below
-        neighbours = torch.stack([below, below + 1], -1).int()
-        weights = torch.stack([1 - fraction, fraction], -1) / pace_along.abs()[..., None]
-        pixels = (along * stride_along)[..., None] + neighbours * stride_across[..., None]
+        below = below.int()
+        pixel_below = along * stride_along + below * stride_across
         depth_mm = travelled_mm * fan_rad.cos().repeat(len(gantry_rad))[:, None]
         rays = torch.arange(len(axes), dtype=torch.int32, device=device)[:, None]
         rows = rays * self._slabs.count + self._slabs.index_of(depth_mm)
 
-        inside = (neighbours >= 0) & (neighbours < count_across[..., None]) & (steps < count_along)[..., None]
-        kept = inside.flatten().nonzero().squeeze(1)
-        entries = rows.flatten()[kept >> 1], pixels.flatten()[kept], weights.flatten()[kept]
-        return SparseRows.from_sorted(*entries, row_count=len(axes) * self._slabs.count)
+        # Each step has two pixels. They are paired last, because arithmetic along an axis of two is slow.
+        below.masked_fill_(steps >= count_along, -2)
+        inside = _paired((below >= 0) & (below < count_across), (below >= -1) & (below < count_across - 1))
+        kept = inside.nonzero().squeeze(1)
+        pixels = _paired(pixel_below, pixel_below + stride_across).index_select(0, kept)
+        weights = _paired((1 - fraction) / pace_along.abs(), fraction / pace_along.abs()).index_select(0, kept)
+        rows = rows.flatten().index_select(0, kept >> 1)
+        return SparseRows.from_sorted(rows, pixels, weights, row_count=len(axes) * self._slabs.count)
+
+
+def _paired(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return torch.stack([first, second], -1).flatten()
 
 
 class _Linear(torch.autograd.Function):

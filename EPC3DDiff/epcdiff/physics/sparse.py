@@ -33,15 +33,16 @@ class SparseRows:
 
     def transposed(self, column_count: int) -> "SparseRows":
         columns, order = self.columns.sort(stable=True)
-        rows = torch.repeat_interleave(self.starts.diff())
-        return SparseRows.from_sorted(columns, rows[order], self.weights[order], column_count)
+        rows = torch.repeat_interleave(self.starts.diff()).index_select(0, order)
+        return SparseRows.from_sorted(columns, rows, self.weights.index_select(0, order), column_count)
 
 
 class ViewBlocks:
     """One matrix per few views, built when first needed and kept while they fit in `CACHE_BYTES`."""
 
     def __init__(self, view_count: int, build: Callable[[slice], SparseRows]) -> None:
-        self._views = [slice(first, first + VIEWS_PER_BLOCK) for first in range(0, view_count, VIEWS_PER_BLOCK)]
+        firsts = range(0, view_count, VIEWS_PER_BLOCK)
+        self._views = [slice(first, min(first + VIEWS_PER_BLOCK, view_count)) for first in firsts]
         self._build = build
         self._kept: dict[int, SparseRows] = {}
         self._kept_bytes = 0
