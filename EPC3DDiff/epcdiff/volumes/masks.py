@@ -7,6 +7,7 @@ import numpy as np
 from epcdiff.volumes.hu import AIR_HU
 
 LUNG_FROM_HU = -930.0
+TISSUE_FROM_HU = -500.0
 PADDING_HU = -1500.0  # Scanners write this or less where they measured nothing.
 
 
@@ -48,6 +49,12 @@ def body_mask(hu: np.ndarray, spacing_zyx_mm: Sequence[float]) -> np.ndarray:
             gaps, count = ndimage.label(field & ~one)
             one |= _inner_gaps(gaps, count, field, values)[gaps]
     return body
+
+
+def full_slices(field: np.ndarray) -> np.ndarray:
+    """The axial slices between the field's tapered ends."""
+    areas = np.count_nonzero(field, axis=(1, 2))
+    return np.flatnonzero(areas >= 0.9 * areas.max())
 
 
 def rim(region_yx: np.ndarray) -> np.ndarray:

@@ -47,6 +47,11 @@ def axial_spacing_mm(grid: sitk.Image) -> tuple[float, ...]:
     return tuple(grid.GetSpacing()[::-1][axis] for axis in _patient_axes(grid)[0])
 
 
+def superior_axis(grid: sitk.Image) -> int:
+    """Which of x, y and z runs most nearly from feet to head."""
+    return int(np.abs(grid.GetDirection()[6:]).argmax())
+
+
 def axial_mask(
     find: Callable[[np.ndarray, Sequence[float]], np.ndarray], hu: np.ndarray, grid: sitk.Image
 ) -> np.ndarray:
