@@ -81,13 +81,21 @@ def _stored_offset(stored: np.ndarray) -> float:
     dense = measured[measured > 300]
     if not measured.size or np.mean(measured < -400) > 0.03:
         return 0.0
-    if floor < -850 and (dense.size < 0.25 * measured.size or np.unique(dense).size < 100):
+    little_or_drawn = dense.size < 0.25 * measured.size or np.unique(dense).size < 100
+    if floor < -850 and little_or_drawn and not _is_clipped_air(measured):
         return 0.0  # A masked body or a drawn phantom: air is one exact value, and what lies near 0 is water.
     counts = np.histogram(measured, np.arange(200, 1500, 100))[0]
     if np.quantile(measured, 0.05) < -60 and counts.argmax() == 0:
         return 0.0  # Cropped to the inside of the body: the lowest values are fat, and bone makes no second peak.
     _check_tissue_near_1000(measured)
     return 1024.0 if _air_peaks_at_24(measured) else 1000.0
+
+
+def _is_clipped_air(measured: np.ndarray) -> bool:
+    """Whether a continuum of values is cut off at 0 or 24. Scanners do that to air; water has noise on both sides."""
+    lowest = measured.min()
+    is_continuum = np.unique(measured[measured < 300]).size > 30
+    return bool(lowest in (0, 24) and np.mean(measured == lowest) > 0.05 and is_continuum)
 
 
 def _check_tissue_near_1000(measured: np.ndarray) -> None:

@@ -1,6 +1,7 @@
-"""What ITK's NIfTI reader passes over in silence: a cut-off file, NaNs and a skewed grid."""
+"""What ITK's NIfTI reader passes over in silence: a cut-off file, NaNs, a skewed grid and the modality."""
 
 import gzip
+import json
 import math
 import os
 import zlib
@@ -10,6 +11,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from epcdiff.errors import InputError
+from epcdiff.volumes.dicom_basics import MODALITY_KEY
+from epcdiff.volumes.itk_files import extension
 
 EXTENSIONS = (".nii", ".nii.gz")
 _FLOAT_TYPES = {"16": "f4", "64": "f8"}
@@ -38,6 +41,18 @@ def check_voxels(path: Path, header: sitk.ImageFileReader) -> None:
         raise InputError(f"{path} is cut off or damaged.") from error
     if missing_bytes > 0:
         raise InputError(f"{path} is cut off: {missing_bytes:,} bytes are missing.")
+
+
+def restore_modality(image: sitk.Image, path: Path) -> None:
+    """NIfTI has no field for the modality, so dcm2niix and BIDS keep it in a JSON file of the same name."""
+    try:
+        modality = json.loads(path.with_name(path.name.removesuffix(extension(path)) + ".json").read_bytes())[
+            "Modality"
+        ]
+    except (OSError, ValueError, LookupError, TypeError):
+        return  # The file is optional, and may be another program's.
+    if isinstance(modality, str) and modality.isascii():
+        image.SetMetaData(MODALITY_KEY, modality)
 
 
 def restore_skew(image: sitk.Image) -> None:

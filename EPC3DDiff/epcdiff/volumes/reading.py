@@ -48,4 +48,6 @@ def _read_volume_file(path: Path) -> sitk.Image:
         image = sitk.Extract(image, [*size[:3], *(0 for _ in size[3:])])
     elif is_nifti:
         nifti.restore_skew(image)
+    if is_nifti:
+        nifti.restore_modality(image, path)
     return image

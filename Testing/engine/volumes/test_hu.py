@@ -42,6 +42,22 @@ def test_small_drawn_and_truncated_phantoms_pass(clean, offset):
     assert np.array_equal(convert(clean + offset), clean)
 
 
+@pytest.mark.parametrize("offset", [0, 1000, 1024])
+@pytest.mark.parametrize("air_is_noisy", [True, False])
+def test_a_hollow_phantom_in_padding_is_not_taken_for_a_masked_body(offset, air_is_noisy):
+    air = phantom(radius=0, noise_hu=8 * air_is_noisy)
+    wall_share = np.clip(2.5 - abs(RADIUS - 26), 0, 1)
+    shell = np.rint(air + wall_share * (phantom() - air))
+    hu = convert(np.where(RADIUS < 47, shell + offset, -1024))
+    assert np.array_equal(hu, np.where(RADIUS < 47, shell, -1000))
+
+
+@pytest.mark.parametrize("water_hu", [0, 24])
+def test_drawn_water_around_a_noisy_insert_is_not_taken_for_air(water_hu):
+    drawn = np.select([RADIUS < 7, RADIUS < 30], [phantom(), water_hu], -1024)
+    assert np.array_equal(convert(drawn), drawn.clip(-1000))
+
+
 def test_noise_below_an_air_of_0_is_not_taken_for_fat():
     clean = phantom(noise_hu=0) + np.random.default_rng(0).normal(0, 80, RADIUS.shape).round()
     assert np.array_equal(convert(clean + 1000), clean.clip(-1000))
@@ -84,6 +100,21 @@ def test_a_shift_is_reported_unless_the_header_says_ct(modality):
 def test_what_is_not_in_hu_is_refused_with_its_cause(array, cause):
     with pytest.raises(InputError, match=cause):
         convert(array)
+
+
+@pytest.mark.parametrize("name", ["scan.1.nii", "scan.1.nii.gz"])
+def test_nifti_is_refused_if_its_sidecar_says_mr(tmp_path, name):
+    sitk.WriteImage(sitk.GetImageFromArray(phantom() + 1000), tmp_path / name)
+    (tmp_path / "scan.1.json").write_text('{"Modality": "MR"}')
+    with pytest.raises(InputError, match="an MR scan"):
+        hounsfield_array(read_image(tmp_path / name))
+
+
+@pytest.mark.parametrize("sidecar", [b'{"Modality": "CT"}', b'{"Modality": 1}', b"{}", b"[]", b"{", b"\xff"])
+def test_any_other_sidecar_leaves_the_scan_readable(tmp_path, sidecar):
+    sitk.WriteImage(sitk.GetImageFromArray(phantom() + 1000), tmp_path / "scan.nii")
+    (tmp_path / "scan.json").write_bytes(sidecar)
+    assert np.array_equal(hounsfield_array(read_image(tmp_path / "scan.nii")), phantom())
 
 
 def test_the_only_copy_of_the_volume_is_the_result():
