@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from epcdiff.commands.options import add_device
+from epcdiff.errors import InputError
 from epcdiff.files import staged
 from epcdiff.progress import Reporter
 
@@ -25,10 +26,11 @@ def run(args: argparse.Namespace, reporter: Reporter) -> None:
     from epcdiff.physics.scanners import Protocol, Scanner
     from epcdiff.physics.simulation import simulate
     from epcdiff.synthesis import Synthesizer
-    from epcdiff.volumes.cases import case_outputs
-    from epcdiff.volumes.writing import write_image
+    from epcdiff.volumes.writing import check_writable, write_image
 
-    case_outputs(args.output)
+    if args.output.is_file():
+        raise InputError(f"{args.output} is a file, and the demo writes a folder; choose another output.")
+    check_writable(args.output)
     synthesizer = Synthesizer(device=args.device)
     phantom, labels = head_phantom()
     cbct, ct, mask = simulate(phantom, Scanner(), Protocol(), np.random.default_rng(0), reporter)
