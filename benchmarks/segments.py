@@ -5,9 +5,11 @@
 Ours includes medians and percentiles, which SimpleITK is spared, as it is the making of its masks.
 """
 
+from functools import partial
+
 import numpy as np
 import SimpleITK as sitk
-from measuring import best_seconds
+from measuring import best_seconds, print_header, print_row
 
 from epcdiff.analysis.comparison import Comparison
 from epcdiff.analysis.segments import analyse_segments
@@ -25,7 +27,7 @@ def main() -> None:
         radius, centre = rng.uniform(5, 60), rng.uniform((60, 190, 140), (140, 320, 370))
         box = tuple(slice(int(at - radius), int(at + radius)) for at in centre)
         squared = sum((axis - at) ** 2 for axis, at in zip(np.ogrid[box], centre, strict=True))
-        segments.append(Segment(str(number), box, squared < radius**2))
+        segments.append(Segment(str(number), box, np.less(squared, radius**2)))
 
     ours, peer = best_seconds(lambda: analyse_segments(Comparison({"CT": image}), segments)), 0.0
     statistics = sitk.LabelStatisticsImageFilter()
@@ -34,9 +36,10 @@ def main() -> None:
         mask = np.zeros(SHAPE_ZYX, np.uint8)
         mask[segment.box] = segment.mask
         labels = sitk.GetImageFromArray(mask)
-        peer += best_seconds(lambda labels=labels: statistics.Execute(image, labels), 1)
+        peer += best_seconds(partial(statistics.Execute, image, labels), 1)
         np.testing.assert_allclose(result.images["CT"].mean, statistics.GetMean(1), atol=1e-3)
-    print(f"ours {ours:.2f} s; SimpleITK {peer:.2f} s; {peer / ours:.1f}x")
+    print_header("Work", "Time", "SimpleITK, a mask at a time", "Ratio")
+    print_row("Statistics of 50 segments on 512x512x200", f"{ours:.2f} s", f"{peer:.1f} s", f"{peer / ours:.1f}x")
 
 
 if __name__ == "__main__":
