@@ -5,23 +5,10 @@ Images are attenuation relative to water, 1 + HU / 1000, so that air is zero.
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from epcdiff.devices import full_precision
 from epcdiff.model.architecture import WINDOW_HU, Architecture
-from epcdiff.model.layers import (
-    AXIAL,
-    CUBE,
-    IN_PLANE,
-    ResidualBlock,
-    activation,
-    convolution,
-    enlarged_in_plane,
-    fold,
-    joined,
-    pixel_network,
-    unfold,
-)
+from epcdiff.model.layers import AXIAL, CUBE, IN_PLANE, ResidualBlock, activation, convolution, fold, unfold
 
 WINDOW_TOP = 1 + WINDOW_HU[1] / 1000
 
@@ -74,23 +61,3 @@ class Autoencoder(nn.Module):
         mean = latents.mean(dim=1, keepdim=True)
         self.latent_mean += mean.view_as(self.latent_mean) * self.latent_sd
         self.latent_sd *= (latents - mean).std()
-
-
-class GuidedDecoder(nn.Module):
-    """Decodes a latent as a change to the CBCT, so the result is not limited to the detail that a latent can hold."""
-
-    def __init__(self, architecture: Architecture, guide_channels: int) -> None:
-        super().__init__()
-        width, self._enlargement = architecture.guided_decoder_width, architecture.downsampling // 2
-        self.guide = convolution(guide_channels, 8, IN_PLANE)
-        self.body = pixel_network(16, width, 8)
-
-    def forward(self, cbct: torch.Tensor, guide: torch.Tensor) -> torch.Tensor:
-        """`guide` holds what is known on the latent's grid, the sampled correction first."""
-        pixels = fold(cbct, 2)
-        guide = enlarged_in_plane(self.guide(guide), self._enlargement)
-        # Centred on water, where low precision is finest. The second view is a soft-tissue window.
-        contrast = (pixels - 1).to(guide.dtype)
-        views = contrast.clamp(max=2 * WINDOW_TOP), functional.softsign(8 * contrast)
-        gain, offset = self.body(joined(*views, guide)).float().chunk(2, dim=1)
-        return unfold(pixels + 0.05 * (gain * contrast + offset), 2)

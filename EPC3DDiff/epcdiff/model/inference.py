@@ -59,7 +59,7 @@ def tilings(architecture: Architecture) -> tuple[Tiling, Tiling]:
         # Group norm ties every voxel to its whole tile, so tiles are as deep as a training patch, and fade together.
         both = Tiling((24, width, width), (2, 8, 8), (6, 16, 16))
         return both, both
-    return Tiling((16, width, width), (2, 6, 6)), Tiling((128, width, width), (16, 16, 16))
+    return Tiling((24, width, width), (3, 6, 6)), Tiling((128, width, width), (16, 16, 16))
 
 
 @torch.no_grad()

@@ -54,14 +54,6 @@ class ResidualBlock(nn.Module):
         return self.second(hidden).add_(features)
 
 
-def pixel_network(inputs: int, width: int, outputs: int) -> nn.Sequential:
-    """A light network for images near full resolution. It sees two slices each way."""
-    blocks = (ResidualBlock(width, kernels=(IN_PLANE, second)) for second in (AXIAL, IN_PLANE))
-    return nn.Sequential(
-        convolution(inputs, width), *blocks, nn.ReLU(), convolution(width, outputs, IN_PLANE, silent=True)
-    )
-
-
 def fold(image: torch.Tensor, factor: int) -> torch.Tensor:
     """Move each `factor` x `factor` square of pixels into channels, which come last in memory."""
     batch, channels, depth, height, width = image.shape

@@ -5,10 +5,12 @@ from torch import nn
 
 from epcdiff.devices import mixed_precision
 from epcdiff.model.architecture import Architecture
-from epcdiff.model.autoencoder import WINDOW_TOP, Autoencoder, GuidedDecoder
+from epcdiff.model.autoencoder import WINDOW_TOP, Autoencoder
 from epcdiff.model.card import ModelCard
 from epcdiff.model.denoiser import Denoiser
+from epcdiff.model.guided_decoder import GuidedDecoder
 from epcdiff.model.layers import joined
+from epcdiff.model.refinement import RefinementNetwork
 from epcdiff.model.shading import SHADING_CHANNELS, Shading, ShadingNetwork
 from epcdiff.model.uncertainty import ErrorEstimator
 
@@ -21,6 +23,7 @@ class Model(nn.Module):
         self.architecture, self.card = architecture, card or ModelCard()
         widths = architecture.shading_widths
         self.shading = ShadingNetwork(widths, architecture.embedding_size) if widths else None
+        self.refinement = RefinementNetwork(architecture.refinement_widths, architecture.embedding_size) if widths else None
         self.autoencoder = Autoencoder(architecture)
         self.denoiser = Denoiser(architecture, SHADING_CHANNELS)
         guides = 2 * architecture.latent_channels + SHADING_CHANNELS
@@ -33,10 +36,11 @@ class Model(nn.Module):
 
     def estimate_shading(self, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
         """On the CPU. A model without a shading network finds none."""
-        if self.shading is None:
+        if self.shading is None or self.refinement is None:
             return Shading(torch.zeros(SHADING_CHANNELS, 1, 1, 1), shape_zyx)
+        overview = overview.to(self.device)
         with mixed_precision(self.device):
-            return Shading(self.shading(overview.to(self.device)).cpu(), shape_zyx)
+            return Shading(self.refinement(overview, self.shading(overview)).cpu(), shape_zyx)
 
     def decode(
         self, latent: torch.Tensor, cbct_latent: torch.Tensor, context: torch.Tensor, cbct: torch.Tensor

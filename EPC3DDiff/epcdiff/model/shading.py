@@ -57,10 +57,10 @@ class ShadingNetwork(nn.Module):
 
         # Air cavities and the air outside show how much scatter there is; the brightest bone hints at it.
         summary = [
-            4 * (_quantiles(sample[solid]).clamp(max=2.5) - 1),
-            8 * _quantiles(sample[(sample > 0) & (buried[0] < 0.3)]).clamp(max=0.5),
-            2 * _quantiles(relative[::2, ::2, ::2][buried[0] > 0.7]),
-            6 * _quantiles(dimming[solid]),
+            4 * (quantiles(sample[solid]).clamp(max=2.5) - 1),
+            8 * quantiles(sample[(sample > 0) & (buried[0] < 0.3)]).clamp(max=0.5),
+            2 * quantiles(relative[::2, ::2, ::2][buried[0] > 0.7]),
+            6 * quantiles(dimming[solid]),
         ]
         fine = [2 * relative, torch.tanh(8 * relative), torch.tanh(15 * volume), torch.tanh(8 * (volume - 1))]
         coarse = [4 * dimming, torch.tanh(15 * dimming), *(3 * (one - 0.5) for one in buried)]
@@ -87,7 +87,7 @@ def _tissue_level(sample: torch.Tensor, median: torch.Tensor) -> torch.Tensor:
     return level.clamp(min=0.2)
 
 
-def _quantiles(values: torch.Tensor) -> torch.Tensor:
+def quantiles(values: torch.Tensor) -> torch.Tensor:
     if not len(values):
         return values.new_zeros(len(SHARES))
     return values.sort().values[[int(share * len(values)) for share in SHARES]]

@@ -5,14 +5,21 @@ from torch import nn
 from torch.nn import functional
 
 from epcdiff.model.architecture import Architecture
-from epcdiff.model.layers import enlarged_in_plane, fold, joined, pixel_network, unfold
+from epcdiff.model.layers import AXIAL, IN_PLANE, ResidualBlock, convolution, enlarged_in_plane, fold, joined, unfold
+
+WIDTH = 16
 
 
 class ErrorEstimator(nn.Module):
     def __init__(self, architecture: Architecture, context_channels: int) -> None:
         super().__init__()
         self._enlargement = architecture.downsampling // 2
-        self.body = pixel_network(12 + context_channels, 16, 4)
+        self.body = nn.Sequential(
+            convolution(12 + context_channels, WIDTH),
+            *(ResidualBlock(WIDTH, kernels=(IN_PLANE, second)) for second in (AXIAL, IN_PLANE)),
+            nn.ReLU(),
+            convolution(WIDTH, 4, IN_PLANE, silent=True),
+        )
 
     def forward(self, sct: torch.Tensor, cbct: torch.Tensor, context: torch.Tensor) -> torch.Tensor:
         """The expected absolute error of `sct`, in its own units. `cbct` has had its shading removed."""

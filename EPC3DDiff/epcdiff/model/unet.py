@@ -7,18 +7,24 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from epcdiff.model.layers import ResidualBlock, activation, convolution, initialised, padded_to
+from epcdiff.model.layers import CUBE, Kernel, ResidualBlock, activation, convolution, initialised, padded_to
 
 
 class UNet(nn.Module):
     """Takes features of `widths[0]` channels and any size."""
 
     def __init__(
-        self, widths: Sequence[int], outputs: int, conditions: int, embedding_size: int, groups: int = 0
+        self,
+        widths: Sequence[int],
+        outputs: int,
+        conditions: int,
+        embedding_size: int,
+        groups: int = 0,
+        head_kernel: Kernel = CUBE,
     ) -> None:
         super().__init__()
-        # The head sums a thousand inputs. With no norm before it, its first steps would overshoot.
-        self._output_scale = 1.0 if groups else 0.2
+        # A cubic head sums a thousand inputs. With no norm before it, its first steps would overshoot.
+        self._output_scale = 0.2 if head_kernel == CUBE and not groups else 1.0
         self.embed = nn.Sequential(
             initialised(nn.Linear(conditions, embedding_size)),
             nn.SiLU(),
@@ -31,7 +37,7 @@ class UNet(nn.Module):
             initialised(nn.Conv3d(fine, coarse, 2, stride=2), 1) for fine, coarse in pairwise(widths)
         )
         self.up = nn.ModuleList(initialised(nn.Conv3d(coarse, fine, 1), 0.5) for fine, coarse in pairwise(widths))
-        self.head = nn.Sequential(activation(widths[0], groups), convolution(widths[0], outputs, silent=True))
+        self.head = nn.Sequential(activation(widths[0], groups), convolution(widths[0], outputs, head_kernel, silent=True))
 
     def forward(self, features: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
         return self._output_scale * self.head(self._level(0, features, self.embed(condition))).float()

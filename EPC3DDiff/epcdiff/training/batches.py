@@ -10,6 +10,7 @@ from epcdiff.model.layers import padded_to
 from epcdiff.model.network import Model
 from epcdiff.model.resampling import Box
 from epcdiff.training.measured import has_projections
+from epcdiff.training.probes import random_probes
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase, truth_weights
 from epcdiff.training.variation import Variation
@@ -27,11 +28,15 @@ def balanced_draw(
 
 @dataclass(frozen=True)
 class Patches:
-    """(batch, channel, z, y, x). The CBCT has had its shading removed, and `weights` mark where the CT is its truth."""
+    """(batch, channel, z, y, x). The CBCT has had its shading removed, and `weights` mark where the CT is its truth.
+
+    Both images have had the `probes` added.
+    """
 
     cbct: torch.Tensor
     ct: torch.Tensor
     weights: torch.Tensor
+    probes: torch.Tensor
     context: torch.Tensor
     sources: list[tuple[StoredCase, Box]]
 
@@ -45,7 +50,7 @@ def overview_pair(case: StoredCase, settings: Settings, rng: np.random.Generator
 
 @torch.no_grad()
 def draw_patches(model: Model, cases: Sequence[StoredCase], settings: Settings, rng: np.random.Generator) -> Patches:
-    factor = model.architecture.downsampling
+    factor, spacing_mm = model.architecture.downsampling, model.architecture.spacing_zyx_mm
     size = np.array(settings.patch_shapes_zyx[rng.integers(len(settings.patch_shapes_zyx))])
     shapes = [tuple(case.facts()["shape_zyx"]) for case in cases]
     cell = np.array([1, factor, factor])
@@ -63,15 +68,15 @@ def draw_patches(model: Model, cases: Sequence[StoredCase], settings: Settings, 
             )
             volumes = case.volumes(box)
             cbct = variation.noisy(variation.applied(volumes, shape, box), rng)
-            image = torch.stack(
-                [*variation.textured(shading.removed_from(cbct, box), volumes[1], rng), truth_weights(volumes)]
-            )
+            probes = random_probes(volumes[1], spacing_mm, rng) * volumes[2] * bool(settings.contrast_weight)
+            pair = variation.with_added(probes, shading.removed_from(cbct, box), volumes[1], rng)
+            image = torch.stack([*pair, truth_weights(volumes), probes])
             axes = [] if has_projections(case.case.folder) else _mirrored_axes(rng)
             images.append(padded_to(image, (1, factor, factor)).flip(axes))
             contexts.append(shading.context(factor, box).flip(axes))
             sources.append((case, box))
-    cbct, ct, weights = torch.stack(images).to(model.device).split(1, dim=1)
-    return Patches(cbct, ct, weights, torch.stack(contexts).to(model.device), sources)
+    cbct, ct, weights, probes = torch.stack(images).to(model.device).split(1, dim=1)
+    return Patches(cbct, ct, weights, probes, torch.stack(contexts).to(model.device), sources)
 
 
 def _variation(overview: torch.Tensor, settings: Settings, rng: np.random.Generator) -> Variation:

@@ -26,6 +26,11 @@ def weighted_mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return (values * weights).mean() / weights.mean().clamp(min=1e-3)
 
 
+def huber(error: torch.Tensor, linear_beyond: float) -> torch.Tensor:
+    """Under L1 alone, soft tissue outvotes the bone, air and markers, whose errors are few and large."""
+    return functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=linear_beyond)
+
+
 def edge_loss(error: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """|grad x - grad x0|, averaged over the axes."""
     axes = [axis for axis in (-3, -2, -1) if error.shape[axis] > 1]
@@ -45,13 +50,12 @@ def projection_equivariance(
 ) -> torch.Tensor:
     """Eq. 6 for a batch. Where the CT is not the truth for the CBCT, the sCT is taken to equal it."""
     losses = []
-    for one, ct, (source, box) in zip(
-        torch.lerp(patches.ct, sct, patches.weights), patches.ct, patches.sources, strict=True
-    ):
+    compared = torch.lerp(patches.ct, sct, patches.weights)
+    for one, ct, probes, (source, box) in zip(compared, patches.ct, patches.probes, patches.sources, strict=True):
         angles_rad = np.radians(rng.uniform(-1, 1, settings.rotations) * settings.max_rotation_degrees).tolist()
         if has_projections(source.case.folder):
             whole = source.volumes()[1].to(one.device)
-            whole[box] = one[0][tuple(slice(side.stop - side.start) for side in box)]
+            whole[box] = (one - probes)[0][tuple(slice(side.stop - side.start) for side in box)]
             grid = Grid(tuple(whole.shape), tuple(source.facts()["spacing_zyx_mm"]))
             measured, geometry = read_projections(source.case.folder, grid)
             losses.append(_loss(whole, grid, measured.to(one.device), geometry, angles_rad, settings))

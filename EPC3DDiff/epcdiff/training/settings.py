@@ -23,15 +23,17 @@ class Settings:
         default_factory=lambda: {"shading": 0.6, "autoencoder": 0.1, "diffusion": 1.0, "uncertainty": 0.1}
     )
     batch_size: int = 2  # cases per step and process
-    patches_per_case: int = 2
-    patch_shapes_zyx: tuple[tuple[int, ...], ...] = ((12, 96, 96), (28, 64, 64), (6, 144, 128))
+    patches_per_case: int = 4
+    patch_shapes_zyx: tuple[tuple[int, ...], ...] = ((12, 80, 80), (18, 64, 64))
     optimiser: str = "muon"
     learning_rate: float = 2e-3
     anneal: bool = True  # warm up, then fall to zero
     vary_scanner: bool = False  # rescale each scan's artefacts and add shading, for a model of no scanner in particular
     l1_weight: float = 1.0
+    huber_weight: float = 0.0  # restores small dense or hollow things, but needs pairs that match to the voxel
     edge_weight: float = 0.1
     laplacian_weight: float = 0.03
+    contrast_weight: float = 0.15  # of the squared share of faint structure that is lost
     equivariance_weight: float = 0.1  # as a share of the other terms
     equivariance_interval: int = 10  # in epochs
     rotations: int = 2
@@ -80,6 +82,7 @@ PRESETS = {
             l1_weight=0.6,
             edge_weight=0.2,
             laplacian_weight=0.2,
+            contrast_weight=0.0,
         ),
     ),
 }

@@ -13,16 +13,19 @@ from epcdiff.model.autoencoder import WINDOW_TOP, normalised
 from epcdiff.model.diffusion import noise_from_clean, noised, sample_ddim
 from epcdiff.model.inference import Sampling, infer
 from epcdiff.model.network import Model
+from epcdiff.model.shading import OVERVIEW_MM
 from epcdiff.physics.randomness import white_noise
-from epcdiff.tensors import blurred
 from epcdiff.training.batches import Patches, draw_patches, overview_pair
-from epcdiff.training.losses import edge_loss, laplacian_loss, projection_equivariance, weighted_mean
+from epcdiff.training.losses import edge_loss, huber, laplacian_loss, projection_equivariance, weighted_mean
+from epcdiff.training.probes import lost_contrast, random_probes
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase
 
 Terms = dict[str, torch.Tensor]
 SHARE_AT_LAST_TIMESTEP = 0.75
 LARGE_ERROR_WEIGHT = 8.0
+FIRST_PASS_WEIGHT = 0.2
+OVERVIEW_SPACING_MM = (OVERVIEW_MM,) * 3
 
 
 class Stage(nn.Module):
@@ -58,22 +61,35 @@ class Stage(nn.Module):
 
 class ShadingStage(Stage):
     def networks(self, model: Model) -> list[nn.Module]:
-        return [model.shading] if model.shading else []
+        return [model.shading, model.refinement] if model.shading and model.refinement else []
 
     def forward(self, cases: Sequence[StoredCase], epoch: int, rng: np.random.Generator) -> Terms:
-        l1, large = torch.stack([self._errors(*overview_pair(case, self.settings, rng)) for case in cases]).mean(dim=0)
-        return {"total": (l1 + LARGE_ERROR_WEIGHT * large).to(self.model.device), "l1": l1, "huber": large}
+        each = torch.stack([self._terms(overview_pair(case, self.settings, rng), rng) for case in cases])
+        l1, large, first_pass, contrast = each.mean(dim=0)
+        total = l1 + LARGE_ERROR_WEIGHT * large + FIRST_PASS_WEIGHT * first_pass
+        total = total + self.settings.contrast_weight * contrast
+        return {"total": total, "l1": l1, "huber": large, "first pass": first_pass, "contrast": contrast}
 
     def error_hu(self, case: StoredCase) -> float:
-        return 1000 * float(self._errors(*case.overview())[0])
+        cbct, ct, mask = case.overview()
+        error = self.model.estimate_shading(cbct, tuple(cbct.shape)).removed_from(cbct) - ct
+        return 1000 * float(weighted_mean(error.abs(), mask))
 
-    def _errors(self, cbct: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-        """L1, and a Huber term: under L1 alone, soft tissue outvotes the bone and air that show lost contrast."""
-        shading = self.model.estimate_shading(cbct, tuple(cbct.shape))
-        # Smoothed, or the network would raise the gain to make up for the scanner's blur.
-        error = blurred((shading.removed_from(cbct) - ct) * weights, [0.7] * 3)
-        large = functional.huber_loss(error, torch.zeros_like(error), reduction="sum", delta=0.3)
-        return torch.stack([error.abs().sum(), large]) / (weights * (ct > 0.1)).sum().clamp(min=100)
+    def _terms(self, pair: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        shading, refinement = self.trained
+        probes = random_probes(pair[1], OVERVIEW_SPACING_MM, rng) * pair[2] * bool(self.settings.contrast_weight)
+        (cbct, ct, weights), probes = pair.to(self.model.device), probes.to(self.model.device)
+        with mixed_precision(self.model.device):
+            first = shading(cbct)
+            # The first pass is too smooth to touch a probe, and its gain says how faint this scanner would show one.
+            probed = cbct + probes * (-first[0].detach()).exp()
+            second = refinement(probed, first)
+        first_error = (first[0].exp() * cbct + first[1] - ct) * weights
+        error = (second[0].exp() * probed + second[1] - (ct + probes)) * weights
+        tissue = (weights * (ct > 0.1)).sum().clamp(min=100)
+        first_pass = first_error.abs().sum() + LARGE_ERROR_WEIGHT * huber(first_error, 0.3).sum()
+        sums = torch.stack([error.abs().sum(), huber(error, 0.3).sum(), first_pass])
+        return torch.cat([sums / tissue, lost_contrast(error, probes, OVERVIEW_SPACING_MM).relu().square()[None]])
 
 
 class AutoencoderStage(Stage):
@@ -121,6 +137,7 @@ class DiffusionStage(Stage):
 
         predicts_noise, factor = model.architecture.prediction == "noise", model.architecture.downsampling
         missed = noise_from_clean(noisy, latent, alpha_bar) - noise if predicts_noise else latent - ct_latent
+        spacing_mm = model.architecture.spacing_zyx_mm
         error, weights = normalised(sct) - normalised(patches.ct), patches.weights
         terms = {
             "diffusion": weighted_mean(missed.square(), functional.avg_pool3d(weights, (1, factor, factor))),
@@ -128,12 +145,14 @@ class DiffusionStage(Stage):
             "edge": edge_loss(error, weights),
             "laplacian": laplacian_loss(error, weights),
         }
-        total = terms["diffusion"] + settings.l1_weight * terms["l1"] + settings.edge_weight * terms["edge"]
-        total = total + settings.laplacian_weight * terms["laplacian"]
+        if settings.huber_weight:
+            terms["huber"] = weighted_mean(huber(error, 1.3), weights)
+        if settings.contrast_weight:
+            terms["contrast"] = lost_contrast(sct - patches.ct, patches.probes, spacing_mm).relu().square()
+        weight_of = {name: getattr(settings, f"{name}_weight") for name in terms if name != "diffusion"}
+        total = sum((weight * terms[name] for name, weight in weight_of.items()), terms["diffusion"])
         if settings.equivariance_weight and epoch % settings.equivariance_interval == 0:
-            term = terms["equivariance"] = projection_equivariance(
-                sct, patches, model.architecture.spacing_zyx_mm, settings, rng
-            )
+            term = terms["equivariance"] = projection_equivariance(sct, patches, spacing_mm, settings, rng)
             # The paper's adaptive weight: whatever its units, the term is a fixed share of the others.
             total = total + settings.equivariance_weight * (total / term.clamp(min=1e-12)).detach() * term
         return {"total": total, **terms}

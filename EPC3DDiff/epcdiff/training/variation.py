@@ -14,32 +14,34 @@ from epcdiff.physics.randomness import smooth_noise, white_noise
 from epcdiff.tensors import blurred
 from epcdiff.training.store import truth_weights
 
+SCANNER_BLUR_ZYX = (0.4, 0.7, 0.7)  # in voxels
+
 
 @dataclass(frozen=True)
 class Variation:
-    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise and texture."""
+    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise."""
 
     severity: float = 1.0
     fields: torch.Tensor | None = None
     noise: float = 0.0
-    adds_texture: bool = False
 
     @classmethod
     def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
         kind = rng.random()
         if kind < 0.08:  # A clean CT, which must come through unchanged.
-            return cls(0.0, adds_texture=True)
-        severity = rng.uniform(0.15, 1.25) if kind < 0.35 else 1.0
+            return cls(0.0)
+        severity = rng.uniform(0.05, 1.2) if kind < 0.35 else 1.0
         noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
-        adds_texture = rng.random() < 0.6
         fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
         if rng.random() > (0.55 if fills_field else 0.15):
-            return cls(severity, None, noise, adds_texture)
+            return cls(severity, None, noise)
         grid = Grid(tuple(overview.shape[1:]), (OVERVIEW_MM / 3, OVERVIEW_MM, OVERVIEW_MM))  # Shading runs along z.
         gain, offset = (smooth_noise(grid, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
-        return cls(
-            severity, torch.stack([gain + _rim(grid, rng) if fills_field else gain, offset]), noise, adds_texture
-        )
+        if fills_field:  # Scatter scales the rim's contrast with its level; a shifted bowtie only moves the level.
+            rim = _rim(grid, rng)
+            scaled = rim * rng.uniform(0.2, 1)
+            gain, offset = gain + scaled, offset + rim.exp() - scaled.exp()
+        return cls(severity, torch.stack([gain, offset]), noise)
 
     def applied(self, volumes: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None) -> torch.Tensor:
         """The varied CBCT, from the `volumes` of a case or of `box` in it."""
@@ -52,19 +54,14 @@ class Variation:
     def noisy(self, cbct: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         return (cbct + self.noise * _noise(cbct, rng)).clamp_(min=0) if self.noise else cbct
 
-    def textured(
-        self, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
+    def with_added(
+        self, structure: torch.Tensor, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Faint structure in both images of a patch. Coarse CT has so little that a model would learn to erase it."""
-        if not self.adds_texture:
-            return cbct, ct
-        field = smooth_noise(Grid(tuple(ct.shape), (2.0, 1.0, 1.0)), rng.uniform(6, 16), rng)
-        blobs = field.sign() * (6 * (field.abs() - rng.uniform(0.8, 1.8))).clamp(0, 1)
-        texture = rng.uniform(0.02, 0.11) * blobs * ((ct - 1).abs() < 0.15)
-        if self.severity == 0:  # A CT's own noise is part of it.
-            texture += rng.uniform(0, 0.025) * _noise(ct, rng) * (ct > 0.3)
-            return cbct + texture, ct + texture
-        return cbct + blurred(texture, [0.4, 0.7, 0.7]) * rng.uniform(0.8, 1), ct + texture
+        """Both images of a patch, as if the patient had `structure` too."""
+        if self.severity > 0:
+            return cbct + blurred(structure, SCANNER_BLUR_ZYX), ct + structure
+        structure = structure + rng.uniform(0, 0.025) * _noise(ct, rng) * (ct > 0.3)  # A CT's own noise is part of it.
+        return cbct + structure, ct + structure
 
 
 def _noise(image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
