@@ -17,7 +17,8 @@ SPACING_XYZ_MM = (4.0, 4.0, 4.0)
 def tiny_architecture(preset="fast", **changes):
     architecture = PRESETS[preset][0]
     sizes = {"spacing_zyx_mm": SPACING_XYZ_MM, "autoencoder_width": 16, "unet_widths": (16, 16), "embedding_size": 16}
-    own = {"shading_widths": (16, 16), "guided_decoder_width": 16} if preset == "fast" else {"sampling_steps": 4}
+    fast = {"shading_widths": (16, 16), "refinement_widths": (16, 16), "guided_decoder_width": 16}
+    own = fast if preset == "fast" else {"sampling_steps": 4}
     return replace(architecture, **sizes | own | changes)
 
 

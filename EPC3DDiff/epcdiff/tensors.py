@@ -16,6 +16,11 @@ def to_array(tensor: torch.Tensor) -> np.ndarray:
     return np.from_dlpack(tensor.detach().cpu().contiguous())
 
 
+def interpolation_weights(positions: torch.Tensor, count: int) -> torch.Tensor:
+    """Linear weights of `count` samples, in a new last axis, for fractional `positions` among them."""
+    return (1 - (positions[..., None] - torch.arange(count, device=positions.device)).abs_()).clamp_(min=0)
+
+
 def blurred(values: torch.Tensor, sigmas: Sequence[float]) -> torch.Tensor:
     """Gaussian blur of the last axes, by `sigmas` in samples. Near an edge, the weights inside sum to one."""
     for axis, sigma in zip(range(-len(sigmas), 0), sigmas, strict=True):

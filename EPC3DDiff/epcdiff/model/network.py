@@ -21,9 +21,9 @@ class Model(nn.Module):
     def __init__(self, architecture: Architecture, card: ModelCard | None = None) -> None:
         super().__init__()
         self.architecture, self.card = architecture, card or ModelCard()
-        widths = architecture.shading_widths
-        self.shading = ShadingNetwork(widths, architecture.embedding_size) if widths else None
-        self.refinement = RefinementNetwork(architecture.refinement_widths, architecture.embedding_size) if widths else None
+        widths, size = architecture.shading_widths, architecture.embedding_size
+        self.shading = ShadingNetwork(widths, size) if widths else None
+        self.refinement = RefinementNetwork(architecture.refinement_widths, size) if widths else None
         self.autoencoder = Autoencoder(architecture)
         self.denoiser = Denoiser(architecture, SHADING_CHANNELS)
         guides = 2 * architecture.latent_channels + SHADING_CHANNELS

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from epcdiff.devices import full_precision
+from epcdiff.tensors import interpolation_weights
 
 Box = tuple[slice, ...]
 SPACING_TOLERANCE = 1.3
@@ -50,7 +51,7 @@ def sampled_box(
     ):
         centres = torch.arange(side.start, side.stop, stride, device=fields.device) + stride / 2
         positions = (centres * (knots / count) - 0.5).clamp(0, knots - 1)
-        weights.append((1 - (positions[:, None] - torch.arange(knots, device=fields.device)).abs()).clamp(min=0))
+        weights.append(interpolation_weights(positions, knots))
     along_z, along_y, along_x = weights
     with full_precision(fields.device):
         planes = (along_z @ fields.flatten(-2)).unflatten(-1, fields.shape[-2:])

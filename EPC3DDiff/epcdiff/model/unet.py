@@ -37,7 +37,9 @@ class UNet(nn.Module):
             initialised(nn.Conv3d(fine, coarse, 2, stride=2), 1) for fine, coarse in pairwise(widths)
         )
         self.up = nn.ModuleList(initialised(nn.Conv3d(coarse, fine, 1), 0.5) for fine, coarse in pairwise(widths))
-        self.head = nn.Sequential(activation(widths[0], groups), convolution(widths[0], outputs, head_kernel, silent=True))
+        self.head = nn.Sequential(
+            activation(widths[0], groups), convolution(widths[0], outputs, head_kernel, silent=True)
+        )
 
     def forward(self, features: torch.Tensor, condition: torch.Tensor) -> torch.Tensor:
         return self._output_scale * self.head(self._level(0, features, self.embed(condition))).float()

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from epcdiff.physics.geometry import Grid, ScanGeometry
 from epcdiff.physics.projector import Projector
-from epcdiff.physics.slabs import interpolation_weights
+from epcdiff.tensors import interpolation_weights
 
 
 def rotated(volume: torch.Tensor, angle_rad: float, grid: Grid, onto: Grid, rise_mm: float = 0.0) -> torch.Tensor:

@@ -10,8 +10,9 @@ import torch
 from epcdiff.errors import InputError
 from epcdiff.physics.arcs import Arcs
 from epcdiff.physics.geometry import Grid, ScanGeometry
-from epcdiff.physics.slabs import DepthSlabs, interpolation_weights
+from epcdiff.physics.slabs import DepthSlabs
 from epcdiff.physics.sparse import SparseRows, ViewBlocks
+from epcdiff.tensors import interpolation_weights
 
 LinearMap = Callable[[torch.Tensor], torch.Tensor]
 

@@ -23,8 +23,3 @@ class DepthSlabs:
 
     def index_of(self, depth_mm: torch.Tensor) -> torch.Tensor:
         return ((depth_mm - self._near_mm) / self._thickness_mm).clamp_(0, self.count - 1).int()
-
-
-def interpolation_weights(positions: torch.Tensor, count: int) -> torch.Tensor:
-    """Linear weights of `count` samples, in a new last axis, for fractional `positions` among them."""
-    return (1 - (positions[..., None] - torch.arange(count, device=positions.device)).abs_()).clamp_(min=0)

@@ -16,7 +16,7 @@ SURROUNDINGS_MM = 8.0
 
 
 def random_probes(ct: torch.Tensor, spacing_zyx_mm: Sequence[float], rng: np.random.Generator) -> torch.Tensor:
-    """Bright and dark, about a centimetre wide, in soft tissue. They are sparse, or a model would spot their pattern."""
+    """Bright and dark, about a centimetre wide, in soft tissue. Were they dense, a model would spot the pattern."""
     field = smooth_noise(Grid(tuple(ct.shape), tuple(spacing_zyx_mm)), rng.uniform(6, 14), rng)
     blobs = field.sign() * (4 * (field.abs() - rng.uniform(1.3, 2))).clamp(0, 1)
     return rng.uniform(0.035, 0.09) * blobs * ((ct - 1).abs() < 0.15)

@@ -19,6 +19,7 @@ from epcdiff.volumes.placement import axial_mask, mask_on_grid, on_grid, points_
 # What may have happened to a stack of slices, as the signs that it leaves on the left, posterior and superior axes.
 STACK_ORDERS = {"as stored": (1, 1, 1), "reversed": (1, 1, -1), "head and feet swapped": (-1, 1, -1)}
 CANDIDATES_PER_ORDER = 4
+CANDIDATE_STEPS, FINAL_STEPS = 12, 30
 CLEARLY_BETTER = 1.03
 MIN_SCORE = 0.25  # A real abdominal pair scored 0.33, and scans of two different patients at most 0.19.
 MIN_OVERLAP = 0.25
@@ -63,7 +64,7 @@ def align(cbct: sitk.Image, ct: sitk.Image, *, deformable: bool = False, reporte
     fixed, moving = CoarseScan.of(cbct, "CBCT"), CoarseScan.of(ct, "CT")
     stack_order, pose = _best_start(fixed, moving, reporter)
     for _ in range(2):  # The second fit compares the field that the scans share after the first.
-        pose, _ = fitted_pose(fixed, moving, pose)
+        pose, _ = fitted_pose(fixed, moving, pose, FINAL_STEPS)
     transform = as_transform(pose)
     score, shared = _inner_score(fixed, moving, transform), overlap(fixed, moving, pose)
     if score < MIN_SCORE:
@@ -117,7 +118,7 @@ def _best_start(cbct: CoarseScan, ct: CoarseScan, reporter: Reporter) -> tuple[s
     rough, finer = (cbct.shrunk(3), ct.shrunk(3)), (cbct.shrunk(2), ct.shrunk(2))
 
     def fitted(start: np.ndarray) -> tuple[float, np.ndarray]:
-        pose, score = fitted_pose(*finer, fitted_pose(*rough, start)[0])
+        pose, score = fitted_pose(*finer, fitted_pose(*rough, start, CANDIDATE_STEPS)[0], CANDIDATE_STEPS)
         return merit(score, overlap(*finer, pose)), pose
 
     best_order, (best_merit, best_pose) = "as stored", fitted(np.eye(4))

@@ -21,7 +21,6 @@ from epcdiff.volumes.alignment_features import (
 from epcdiff.volumes.placement import on_grid, points_lps_mm
 
 FIT_POINTS = 20_000
-FIT_STEPS = 30
 
 
 def as_transform(pose: np.ndarray) -> sitk.Transform:
@@ -68,7 +67,7 @@ def likely_poses(cbct: CoarseScan, ct: CoarseScan, signs_lps: tuple[int, int, in
     return poses
 
 
-def fitted_pose(cbct: CoarseScan, ct: CoarseScan, pose: np.ndarray) -> tuple[np.ndarray, float]:
+def fitted_pose(cbct: CoarseScan, ct: CoarseScan, pose: np.ndarray, most_steps: int) -> tuple[np.ndarray, float]:
     """The nearest pose at which the scans' contrasts agree, by Gauss-Newton steps, and their correlation there."""
     fixed, moving, shared = paired_contrast(cbct, ct, as_transform(pose))
     voxels = np.argwhere(ndimage.minimum_filter(shared, 3, mode="constant"))
@@ -80,7 +79,7 @@ def fitted_pose(cbct: CoarseScan, ct: CoarseScan, pose: np.ndarray) -> tuple[np.
     arms = voxels - centre
     layers = [moving, *np.gradient(moving)]
     turn, shift = np.eye(3), np.zeros(3)
-    for _ in range(FIT_STEPS):
+    for _ in range(most_steps):
         turned = arms @ turn.T
         values, *slopes = (ndimage.map_coordinates(layer, (turned + centre + shift).T, order=1) for layer in layers)
         gradient = np.stack(slopes, axis=1)

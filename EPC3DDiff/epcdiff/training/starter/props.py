@@ -46,7 +46,9 @@ def add_inclusions(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> to
             (axis[part] - axis[at] + rng.uniform(-0.5, 0.5)) / by
             for axis, part, at, by in zip(grid.axes_mm, box, centre, stretch, strict=True)
         )
-        share = _inside((z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() - radius_mm, grid, rng.uniform(0.4, 1.2))
+        share = _inside(
+            (z[:, None, None] ** 2 + y[:, None] ** 2 + x**2).sqrt() - radius_mm, grid, rng.uniform(0.4, 1.2)
+        )
         hu[box] += share * change_hu * (hu[box] > -300)
     return hu.clamp_(min=AIR_HU)
 
