@@ -82,13 +82,19 @@ def _stored_offset(stored: np.ndarray) -> float:
     if not measured.size or np.mean(measured < -400) > 0.03:
         return 0.0
     little_or_drawn = dense.size < 0.25 * measured.size or np.unique(dense).size < 100
-    if floor < -850 and little_or_drawn and not _is_clipped_air(measured):
+    if floor < -850 and (_has_skin(measured) or (little_or_drawn and not _is_clipped_air(measured))):
         return 0.0  # A masked body or a drawn phantom: air is one exact value, and what lies near 0 is water.
     counts = np.histogram(measured, np.arange(200, 1500, 100))[0]
     if np.quantile(measured, 0.05) < -60 and counts.argmax() == 0:
         return 0.0  # Cropped to the inside of the body: the lowest values are fat, and bone makes no second peak.
     _check_tissue_near_1000(measured)
     return 1024.0 if _air_peaks_at_24(measured) else 1000.0
+
+
+def _has_skin(measured: np.ndarray) -> bool:
+    """Whether values reach far below 0 without thinning out, as in voxels that are partly air. Noise thins out."""
+    lower, upper = np.histogram(measured, [-390, -320, -250])[0]
+    return bool(lower > max(0.5 * upper, 0.001 * measured.size))
 
 
 def _is_clipped_air(measured: np.ndarray) -> bool:

@@ -70,6 +70,13 @@ def test_a_masked_body_and_a_crop_without_air_are_not_shifted():
     assert np.array_equal(convert(crop), crop)
 
 
+def test_a_masked_body_that_is_largely_bone_is_not_shifted():
+    skull = np.interp(RADIUS, [18, 20, 26, 28, 29, 33], [30, 900, 900, 30, 30, -1000])
+    noisy = (skull + np.random.default_rng(0).normal(0, 30, RADIUS.shape)).round()
+    masked = np.where(noisy > -400, noisy, -1000)
+    assert np.array_equal(convert(masked), masked)
+
+
 @pytest.mark.parametrize("modality", ["", "CT"])
 def test_a_shift_is_reported_unless_the_header_says_ct(modality):
     image = sitk.GetImageFromArray(phantom() + 1000)
