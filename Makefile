@@ -33,8 +33,8 @@ starter: $(VENV)/.tests
 	$(BIN)/python -m epcdiff.training.starter simulate $(STARTER_RUN) $(sort $(wildcard $(DATA)/training-ct/openkbp/*)) \
 		$(addprefix $(DATA)/training-ct/,pelvis.nii.gz head-phantom.nii.gz) \
 		$(addprefix $(STARTER_RUN)/,thorax-jpeg2000 gantry-tilt)
-	for run in shading diffusion poor-shading final; do $(STARTER_STEP) $$run $(STARTER_RUN) || exit; done
-	$(BIN)/python benchmarks/accuracy.py $(DATA) --model $(STARTER_RUN)/final/model.safetensors --publish
+	for run in shading diffusion; do $(STARTER_STEP) $$run $(STARTER_RUN) || exit; done
+	$(BIN)/python benchmarks/accuracy.py $(DATA) --model $(STARTER_RUN)/diffusion/model.safetensors --publish
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -16,6 +16,7 @@ from epcdiff.files import PathLike
 from epcdiff.model.architecture import WINDOW_HU
 from epcdiff.model.card import STARTER_MODEL
 from epcdiff.model.file import load_model
+from epcdiff.model.fine_detail import detail_gain
 from epcdiff.model.inference import Sampling, infer, overview_of
 from epcdiff.model.network import Model
 from epcdiff.model.resampling import resized, resized_slabs, shape_at
@@ -65,12 +66,14 @@ class Synthesizer:
         hu = hounsfield_array(cbct)
         crop = FieldCrop.of(hu, cbct)
         truncated = body_touches_edge(crop.view(hu), crop.spacing_zyx_mm, crop.field)
-        change, error = self._predict(crop, hu, uncertainty, reporter)
+        change, boost, error = self._predict(crop, hu, uncertainty, reporter)
 
         # Only the change is resampled, so the scan keeps all the detail that the model's voxels cannot hold.
+        boosts = None if boost is None else resized_slabs(boost, crop.field.shape)
         for slab, part in resized_slabs(change, crop.field.shape):
             before = crop.view(hu)[slab]
-            after = np.maximum(before + to_array(part), AIR_HU)
+            added = to_array(part) if boosts is None else to_array(part) + to_array(next(boosts)[1]) * before
+            after = np.maximum(before + added, AIR_HU)
             erases_metal = (before >= WINDOW_HU[1]) & (after < before)
             np.copyto(before, after, where=crop.field[slab] & ~erases_metal)
         if error is None:
@@ -84,15 +87,19 @@ class Synthesizer:
 
     def _predict(
         self, crop: FieldCrop, hu: np.ndarray, uncertainty: bool, reporter: Reporter
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
-        """The change in HU and the expected error, on the model's grid."""
+    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+        """On the model's grid: HU to add, the share of a finer scan's own HU to add too, and the expected error."""
         attenuation = crop.attenuation(hu)
         overview = overview_of(attenuation, crop.spacing_zyx_mm)
         self._warn_if_unfamiliar(crop, overview)
         wanted_mm = self.model.architecture.spacing_zyx_mm
         attenuation = resized(attenuation, shape_at(attenuation.shape, crop.spacing_zyx_mm, wanted_mm))
         sct, error = infer(self.model, attenuation, overview, Sampling(self.steps, self.seed, uncertainty), reporter)
-        return sct.sub_(attenuation).mul_(1000), error
+        boost = detail_gain(attenuation, sct).sub_(1) if crop.field.size > attenuation.numel() else None
+        change = sct.sub_(attenuation)
+        if boost is not None:
+            change.sub_(boost * (attenuation - 1))
+        return change.mul_(1000), boost, error
 
     def _warn_if_unfamiliar(self, crop: FieldCrop, overview: torch.Tensor) -> None:
         reasons = departures(traits_of(overview), self.model.card.scope)

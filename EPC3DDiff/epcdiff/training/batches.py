@@ -10,7 +10,7 @@ from epcdiff.model.layers import padded_to
 from epcdiff.model.network import Model
 from epcdiff.model.resampling import Box
 from epcdiff.training.measured import has_projections
-from epcdiff.training.probes import random_probes
+from epcdiff.training.probes import faint_probes, strong_probes
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase, truth_weights
 from epcdiff.training.variation import Variation
@@ -30,7 +30,7 @@ def balanced_draw(
 class Patches:
     """(batch, channel, z, y, x). The CBCT has had its shading removed, and `weights` mark where the CT is its truth.
 
-    Both images have had the `probes` added.
+    Both images have had the `probes` added: a channel of faint ones, and one of strong ones.
     """
 
     cbct: torch.Tensor
@@ -68,15 +68,28 @@ def draw_patches(model: Model, cases: Sequence[StoredCase], settings: Settings, 
             )
             volumes = case.volumes(box)
             cbct = variation.noisy(variation.applied(volumes, shape, box), rng)
-            probes = random_probes(volumes[1], spacing_mm, rng) * volumes[2] * bool(settings.contrast_weight)
-            pair = variation.with_added(probes, shading.removed_from(cbct, box), volumes[1], rng)
-            image = torch.stack([*pair, truth_weights(volumes), probes])
+            probes = _probes(volumes, spacing_mm, settings, rng)
+            pair = variation.with_added(probes.sum(dim=0), shading.removed_from(cbct, box), volumes[1], rng)
+            image = torch.stack([*pair, truth_weights(volumes), *probes])
             axes = [] if has_projections(case.case.folder) else _mirrored_axes(rng)
             images.append(padded_to(image, (1, factor, factor)).flip(axes))
             contexts.append(shading.context(factor, box).flip(axes))
             sources.append((case, box))
-    cbct, ct, weights, probes = torch.stack(images).to(model.device).split(1, dim=1)
+    cbct, ct, weights, probes = torch.stack(images).to(model.device).split([1, 1, 1, 2], dim=1)
     return Patches(cbct, ct, weights, probes, torch.stack(contexts).to(model.device), sources)
+
+
+def _probes(
+    volumes: torch.Tensor, spacing_zyx_mm: Sequence[float], settings: Settings, rng: np.random.Generator
+) -> torch.Tensor:
+    """Strong probes teach a model to undo a made-up blur, so a model of one real scanner gets none."""
+    _, ct, mask = volumes
+    probes = ct.new_zeros(2, *ct.shape)
+    if settings.contrast_weight:
+        probes[0] = faint_probes(ct, spacing_zyx_mm, rng)
+        if settings.vary_scanner:
+            probes[1] = strong_probes(ct, spacing_zyx_mm, rng)
+    return probes * mask
 
 
 def _variation(overview: torch.Tensor, settings: Settings, rng: np.random.Generator) -> Variation:

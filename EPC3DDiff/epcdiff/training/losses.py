@@ -55,7 +55,7 @@ def projection_equivariance(
         angles_rad = np.radians(rng.uniform(-1, 1, settings.rotations) * settings.max_rotation_degrees).tolist()
         if has_projections(source.case.folder):
             whole = source.volumes()[1].to(one.device)
-            whole[box] = (one - probes)[0][tuple(slice(side.stop - side.start) for side in box)]
+            whole[box] = (one[0] - probes.sum(dim=0))[tuple(slice(side.stop - side.start) for side in box)]
             grid = Grid(tuple(whole.shape), tuple(source.facts()["spacing_zyx_mm"]))
             measured, geometry = read_projections(source.case.folder, grid)
             losses.append(_loss(whole, grid, measured.to(one.device), geometry, angles_rad, settings))

@@ -17,7 +17,7 @@ from epcdiff.model.shading import OVERVIEW_MM
 from epcdiff.physics.randomness import white_noise
 from epcdiff.training.batches import Patches, draw_patches, overview_pair
 from epcdiff.training.losses import edge_loss, huber, laplacian_loss, projection_equivariance, weighted_mean
-from epcdiff.training.probes import lost_contrast, random_probes
+from epcdiff.training.probes import faint_probes, lost_contrast
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase
 
@@ -77,7 +77,7 @@ class ShadingStage(Stage):
 
     def _terms(self, pair: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         shading, refinement = self.trained
-        probes = random_probes(pair[1], OVERVIEW_SPACING_MM, rng) * pair[2] * bool(self.settings.contrast_weight)
+        probes = faint_probes(pair[1], OVERVIEW_SPACING_MM, rng) * pair[2] * bool(self.settings.contrast_weight)
         (cbct, ct, weights), probes = pair.to(self.model.device), probes.to(self.model.device)
         with mixed_precision(self.model.device):
             first = shading(cbct)
@@ -148,7 +148,8 @@ class DiffusionStage(Stage):
         if settings.huber_weight:
             terms["huber"] = weighted_mean(huber(error, 1.3), weights)
         if settings.contrast_weight:
-            terms["contrast"] = lost_contrast(sct - patches.ct, patches.probes, spacing_mm).relu().square()
+            lost = [lost_contrast(sct - patches.ct, probes, spacing_mm) for probes in patches.probes.split(1, dim=1)]
+            terms["contrast"] = torch.stack(lost).relu().square().sum()
         weight_of = {name: getattr(settings, f"{name}_weight") for name in terms if name != "diffusion"}
         total = sum((weight * terms[name] for name, weight in weight_of.items()), terms["diffusion"])
         if settings.equivariance_weight and epoch % settings.equivariance_interval == 0:

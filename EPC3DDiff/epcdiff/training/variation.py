@@ -14,8 +14,6 @@ from epcdiff.physics.randomness import smooth_noise, white_noise
 from epcdiff.tensors import blurred
 from epcdiff.training.store import truth_weights
 
-SCANNER_BLUR_ZYX = (0.4, 0.7, 0.7)  # in voxels
-
 
 @dataclass(frozen=True)
 class Variation:
@@ -28,7 +26,7 @@ class Variation:
     @classmethod
     def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
         kind = rng.random()
-        if kind < 0.08:  # A clean CT, which must come through unchanged.
+        if kind < 0.12:  # A clean CT, which must come through unchanged.
             return cls(0.0)
         severity = rng.uniform(0.05, 1.2) if kind < 0.35 else 1.0
         noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
@@ -59,8 +57,10 @@ class Variation:
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Both images of a patch, as if the patient had `structure` too."""
         if self.severity > 0:
-            return cbct + blurred(structure, SCANNER_BLUR_ZYX), ct + structure
-        structure = structure + rng.uniform(0, 0.025) * _noise(ct, rng) * (ct > 0.3)  # A CT's own noise is part of it.
+            blur_zyx = [rng.uniform(0.38, 0.62), *[rng.uniform(0.5, 0.9)] * 2]  # in voxels, as simulated scanners have
+            seen = blurred(structure, blur_zyx) * rng.uniform(0.85, 1)
+            return cbct + torch.lerp(structure, seen, min(self.severity, 1)), ct + structure
+        structure = structure + rng.uniform(0, 0.02) * _noise(ct, rng) * (ct > 0.3)  # A CT's own noise is part of it.
         return cbct + structure, ct + structure
 
 

@@ -4,13 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from epcdiff.training.probes import lost_contrast, random_probes
+from epcdiff.training.probes import faint_probes, lost_contrast, strong_probes
 
 SPACING_ZYX_MM = (2.0, 1.0, 1.0)
 
 
 def probes_in(ct, seed=0):
-    return random_probes(ct, SPACING_ZYX_MM, np.random.default_rng(seed))
+    return faint_probes(ct, SPACING_ZYX_MM, np.random.default_rng(seed))
 
 
 @given(st.integers(0, 1000))
@@ -21,6 +21,15 @@ def test_probes_are_faint_and_sparse_and_lie_in_soft_tissue_only(seed):
     assert not probes[ct != 1].any()
     assert 0 < probes.abs().max() < 0.1
     assert (probes != 0).float().mean() < 0.3
+
+
+@given(st.integers(0, 1000))
+def test_strong_probes_lie_in_soft_tissue_and_never_go_below_air(seed):
+    ct = torch.full((8, 24, 24), 0.9)
+    ct[:, :, 18:] = 1.8
+    probes = strong_probes(ct, SPACING_ZYX_MM, np.random.default_rng(seed))
+    assert not probes[:, :, 18:].any()
+    assert (ct + probes).min() >= -1e-6
 
 
 @pytest.mark.parametrize("kept", [0, 0.6, 1])

@@ -4,11 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import SimpleITK as sitk
-
 from epcdiff.progress import TerminalReporter
-from epcdiff.training.cohorts import Case, find_cases
+from epcdiff.training.cohorts import find_cases
 from epcdiff.training.run_folder import RunFolder
 from epcdiff.training.runs import train
 from epcdiff.training.settings import Settings
@@ -16,7 +13,7 @@ from epcdiff.training.starter.anatomy import SourceCT
 from epcdiff.training.starter.scans import simulate_cohort
 from epcdiff.volumes.reading import read_image
 
-COHORTS = {"overview": {"validation": 48, "train": 2580}, "detailed": {"validation": 12, "train": 456}}
+COHORTS = {"overview": {"validation": 72, "train": 3000}, "detailed": {"validation": 12, "train": 360}}
 HELD_OUT_ONE_IN = 14
 
 
@@ -24,21 +21,16 @@ HELD_OUT_ONE_IN = 14
 class Run:
     cohorts: tuple[str, ...]
     settings: Settings
-    favours_poor_scans: bool = False
 
 
-_shading = partial(Settings, stage_lengths={"shading": 1}, batch_size=4, vary_scanner=True)
-_diffusion = partial(Settings, vary_scanner=True)
+_varied = partial(Settings, vary_scanner=True)
+_WITHOUT_SHADING = {"autoencoder": 0.06, "diffusion": 1.0, "uncertainty": 0.1}
 RUNS = {
-    "shading": Run(tuple(COHORTS), _shading(epochs=9, learning_rate=1.5e-3)),
-    "diffusion": Run(
-        ("detailed",), _diffusion(epochs=27, stage_lengths={"autoencoder": 0.08, "diffusion": 1}, anneal=False)
+    "shading": Run(
+        tuple(COHORTS), _varied(epochs=16, stage_lengths={"shading": 1}, batch_size=3, learning_rate=1.6e-3)
     ),
-    "poor-shading": Run(tuple(COHORTS), _shading(epochs=6, learning_rate=1.2e-3, seed=1), True),
-    "final": Run(
-        ("detailed",),
-        _diffusion(epochs=8, stage_lengths={"diffusion": 1, "uncertainty": 0.25}, learning_rate=1.2e-3, seed=1),
-        True,
+    "diffusion": Run(
+        ("detailed",), _varied(epochs=50, stage_lengths=_WITHOUT_SHADING, learning_rate=3e-3, huber_weight=15)
     ),
 }
 
@@ -57,13 +49,5 @@ def train_run(name: str, folder: Path) -> bool:
     run, earlier = RUNS[name], list(RUNS)[: list(RUNS).index(name)]
     # As one cohort, so that the smaller is not drawn more often.
     cases = [replace(case, cohort=0) for case in find_cases([folder / "cohorts" / cohort for cohort in run.cohorts])]
-    if run.favours_poor_scans:
-        cases = [case for case in cases for _ in range(_draws(case) if case.split == "train" else 1)]
     start = RunFolder(folder / earlier[-1]).model if earlier else None
     return train(cases, folder / name, run.settings, start, resume=True, reporter=TerminalReporter())
-
-
-def _draws(case: Case) -> int:
-    """One to four, by the CBCT's error in tissue: there is the most to learn from the worst scans."""
-    cbct, ct = (sitk.GetArrayFromImage(read_image(file))[::4, ::3, ::3] for file in (case.cbct or case.ct, case.ct))
-    return min(1 + int(np.abs(cbct - ct).sum(where=ct > -500) / max((ct > -500).sum(), 1) / 90), 4)
