@@ -3,6 +3,7 @@ import pytest
 import SimpleITK as sitk
 
 import epcdiff
+from epcdiff import synthesis
 from epcdiff.errors import EpcdiffWarning, InputError
 from epcdiff.physics.phantoms import head_phantom, sample_scan
 from epcdiff.synthesis import Synthesizer
@@ -68,6 +69,20 @@ def test_detail_finer_than_the_models_voxels_is_kept():
     stripes[16:19, 200:220, 220:240] = 100 * (-1.0) ** np.arange(20)
     result = voxels(epcdiff.synthesize(image_like(voxels(ct) + stripes, ct)))
     assert (result * stripes).sum() / (stripes**2).sum() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:This scan is unlike")
+@pytest.mark.parametrize(("model_gain", "detail_gain"), [(1.6, 1.6), (0.7, 1)])
+def test_finer_detail_is_raised_with_the_contrast_around_it_and_never_lowered(model_gain, detail_gain, monkeypatch):
+    monkeypatch.setattr(synthesis, "infer", lambda model, cbct, *_: (1 + model_gain * (cbct - 1), None))
+    _, y, x = np.indices((4, 96, 96))
+    waves, stripes = 400 * np.sin(y / 3), 50 * (-1.0) ** x
+    scan = sitk.GetImageFromArray(np.pad(waves + stripes, [(0, 0), (8, 8), (8, 8)], constant_values=-1000))
+    scan.SetSpacing((0.5, 0.5, 2))
+    inner = np.s_[:, 20:76, 20:76]
+    result = voxels(epcdiff.synthesize(scan))[:, 8:, 8:][inner]
+    assert (result * stripes[inner]).mean() / 50**2 == pytest.approx(detail_gain, abs=0.03)
+    assert (result * waves[inner]).sum() / (waves[inner] ** 2).sum() == pytest.approx(model_gain, abs=0.03)
 
 
 def test_uncertainty_is_positive_in_the_field_and_leaves_the_sct_as_it_is(cbct, sct):
