@@ -14,6 +14,7 @@ ADJUSTABLE = {
     "learning_rate": "the largest one",
     "l1_weight": "of the L1 loss",
     "huber_weight": "of a loss on large errors, for pairs that match to the voxel",
+    "bias_weight": "of the mean error in bone and in soft tissue",
     "edge_weight": "of the gradient loss",
     "laplacian_weight": "of the Laplacian loss",
     "contrast_weight": "of the loss that keeps faint structure; 0 turns it off",

@@ -31,6 +31,12 @@ def huber(error: torch.Tensor, linear_beyond: float) -> torch.Tensor:
     return functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=linear_beyond)
 
 
+def tissue_bias(error: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """The size of the mean error in bone, plus that in soft tissue. Dose follows these, and hedging biases them."""
+    tissues = ct > 1.15, (ct - 1).abs() <= 0.15
+    return torch.stack([weighted_mean(error, weights * tissue).abs() for tissue in tissues]).sum()
+
+
 def edge_loss(error: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """|grad x - grad x0|, averaged over the axes."""
     axes = [axis for axis in (-3, -2, -1) if error.shape[axis] > 1]

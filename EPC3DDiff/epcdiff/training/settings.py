@@ -31,6 +31,7 @@ class Settings:
     vary_scanner: bool = False  # rescale each scan's artefacts and add shading, for a model of no scanner in particular
     l1_weight: float = 1.0
     huber_weight: float = 0.0  # restores small dense or hollow things, but needs pairs that match to the voxel
+    bias_weight: float = 0.15  # of the mean error in bone and in soft tissue
     edge_weight: float = 0.1
     laplacian_weight: float = 0.03
     contrast_weight: float = 0.15  # of the squared share of faint structure that is lost
@@ -82,6 +83,7 @@ PRESETS = {
             l1_weight=0.6,
             edge_weight=0.2,
             laplacian_weight=0.2,
+            bias_weight=0.0,
             contrast_weight=0.0,
         ),
     ),

@@ -16,7 +16,14 @@ from epcdiff.model.network import Model
 from epcdiff.model.shading import OVERVIEW_MM
 from epcdiff.physics.randomness import white_noise
 from epcdiff.training.batches import Patches, draw_patches, overview_pair
-from epcdiff.training.losses import edge_loss, huber, laplacian_loss, projection_equivariance, weighted_mean
+from epcdiff.training.losses import (
+    edge_loss,
+    huber,
+    laplacian_loss,
+    projection_equivariance,
+    tissue_bias,
+    weighted_mean,
+)
 from epcdiff.training.probes import faint_probes, lost_contrast
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase
@@ -65,10 +72,10 @@ class ShadingStage(Stage):
 
     def forward(self, cases: Sequence[StoredCase], epoch: int, rng: np.random.Generator) -> Terms:
         each = torch.stack([self._terms(overview_pair(case, self.settings, rng), rng) for case in cases])
-        l1, large, first_pass, contrast = each.mean(dim=0)
+        l1, large, first_pass, bias, contrast = each.mean(dim=0)
         total = l1 + LARGE_ERROR_WEIGHT * large + FIRST_PASS_WEIGHT * first_pass
-        total = total + self.settings.contrast_weight * contrast
-        return {"total": total, "l1": l1, "huber": large, "first pass": first_pass, "contrast": contrast}
+        total = total + self.settings.bias_weight * bias + self.settings.contrast_weight * contrast
+        return {"total": total, "l1": l1, "huber": large, "first pass": first_pass, "bias": bias, "contrast": contrast}
 
     def error_hu(self, case: StoredCase) -> float:
         cbct, ct, mask = case.overview()
@@ -89,7 +96,8 @@ class ShadingStage(Stage):
         tissue = (weights * (ct > 0.1)).sum().clamp(min=100)
         first_pass = first_error.abs().sum() + LARGE_ERROR_WEIGHT * huber(first_error, 0.3).sum()
         sums = torch.stack([error.abs().sum(), huber(error, 0.3).sum(), first_pass])
-        return torch.cat([sums / tissue, lost_contrast(error, probes, OVERVIEW_SPACING_MM).relu().square()[None]])
+        contrast = lost_contrast(error, probes, OVERVIEW_SPACING_MM).relu().square()
+        return torch.stack([*(sums / tissue), tissue_bias(error, ct, weights), contrast])
 
 
 class AutoencoderStage(Stage):
@@ -147,6 +155,8 @@ class DiffusionStage(Stage):
         }
         if settings.huber_weight:
             terms["huber"] = weighted_mean(huber(error, 1.3), weights)
+        if settings.bias_weight:
+            terms["bias"] = tissue_bias(error, patches.ct, weights)
         if settings.contrast_weight:
             lost = [lost_contrast(sct - patches.ct, probes, spacing_mm) for probes in patches.probes.split(1, dim=1)]
             terms["contrast"] = torch.stack(lost).relu().square().sum()
