@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from epcdiff import devices
+
 CUBE, IN_PLANE, AXIAL = (3, 3, 3), (1, 3, 3), (3, 1, 1)
 Kernel = tuple[int, int, int]
 
@@ -13,7 +15,17 @@ class _Convolution(nn.Conv3d):
         if features.shape[2] == 2 and self.kernel_size[0] == 3:
             # On exactly two slices, oneDNN's bfloat16 weight gradient is garbage. A third, of zeros, is harmless.
             return super().forward(functional.pad(features, (0, 0, 0, 0, 0, 1)))[:, :, :2]
+        if _would_miss_onednn(features):
+            with devices.full_precision(features.device):
+                return super().forward(features.float().contiguous().to_mkldnn()).to_dense()
         return super().forward(features)
+
+
+def _would_miss_onednn(features: torch.Tensor) -> bool:
+    """Torch sends one float32 volume that it takes to be small to a kernel of its own, three times as slow."""
+    in_float32_on_cpu = features.is_cpu and not devices.has_fast_bfloat16(features.device)
+    is_small = len(features) == 1 and features.shape[:4].numel() <= 20480
+    return in_float32_on_cpu and is_small and torch.backends.mkldnn.is_available()
 
 
 def convolution(inputs: int, outputs: int, kernel: Kernel = CUBE, silent: bool = False) -> nn.Module:

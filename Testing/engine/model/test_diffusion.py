@@ -83,3 +83,12 @@ def test_bfloat16_gradients_are_right_on_thin_volumes(slices):
     with torch.autocast("cpu", torch.bfloat16):
         (mixed,) = torch.autograd.grad(layer(features).square().sum(), layer.weight)
     assert (mixed - exact).norm() < 0.03 * exact.norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 7, 6), (40, 40, 3)])
+def test_a_convolution_and_its_gradients_are_torchs_whichever_kernel_runs(shape):
+    torch.manual_seed(0)
+    layer, features = convolution(16, 8), torch.randn(1, *shape, 16).movedim(4, 1).requires_grad_()
+    ours, plain = layer(features), torch.conv3d(features, layer.weight, layer.bias, padding=1)
+    gradients = [torch.autograd.grad(one.square().mean(), [features, *layer.parameters()]) for one in (ours, plain)]
+    torch.testing.assert_close((ours, gradients[0]), (plain, gradients[1]), atol=1e-4, rtol=1e-4)
