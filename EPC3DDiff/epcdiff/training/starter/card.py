@@ -14,12 +14,15 @@ STARTER_CARD = ModelCard(
         "later restricted. TCIA Pelvic-Reference-Data (CC BY 3.0). neurolabusc/dcm_qa_ct (BSD-2-Clause). "
         "nroduit/demo-archive (CC BY 4.0)."
     ),
-    training="`make starter`: the fast preset with the equivariance loss on, on two CPU cores.",
+    training=(
+        "The fast preset with the equivariance loss on, on two CPU cores. `make starter` is the recipe. These weights "
+        "come from shorter runs of its stages, each from the one before, so it gives a similar model, not this one."
+    ),
     limits=(
         "For research; not a medical device. It has never been measured on a real head-and-neck CBCT, and figures on "
-        "simulated CBCT do not carry over to real scans. It reads bone too low, and its denoising weakens faint "
-        "lesions: do not use the sCT to find or outline them. It does not restore what the field of view cut off, and "
-        "was not trained on motion or on large metal implants. Fine-tune it on your own scanner's pairs before relying "
-        "on its values."
+        "simulated CBCT do not carry over to real scans. It reads thin bone too low. It keeps faint contrast, streaks "
+        "included, so soft tissue can be mottled: do not use the sCT to find or outline lesions. It does not restore "
+        "what the field of view cut off, and was not trained on motion or on large metal implants. Fine-tune it on "
+        "your own scanner's pairs before relying on its values."
     ),
 )
