@@ -11,7 +11,7 @@ CBCT, CYCLEGAN, C_DDPM, EPC = "CBCT", "CycleGAN", "C-DDPM", "EPC-3D-Diff"
 EVERY_EPOCH, PLAIN_PROJECTION, REGRESSION = "Equivariance in every epoch", "Plain projection loss", "Regression U-Net"
 COMPARED = (CYCLEGAN, C_DDPM, EPC)
 ABLATIONS = (PLAIN_PROJECTION, EVERY_EPOCH, REGRESSION)
-FULL_STEPS, SMALL_STEPS = 10_000, 450
+FULL_STEPS, SMALL_STEPS = 10_000, 360
 
 # Spelled out, so that the arms keep their meaning when the product's defaults change.
 _PAPER_LOSS = {"equivariance_weight": 0.1, "equivariance_interval": 10, "rotations": 2, "max_rotation_degrees": 30.0}
@@ -41,6 +41,8 @@ class Design:
         if not small:
             return cls(architecture, settings, steps or FULL_STEPS, (1, 2, 5, 20, 100))
         architecture = replace(architecture, spacing_zyx_mm=(4.0, 4.0, 4.0), downsampling=2)
+        if architecture.shading_widths:  # They see whole scans, so small patches do not make them any cheaper.
+            architecture = replace(architecture, shading_widths=(16, 24, 32), refinement_widths=(8, 16, 32))
         # The preset's share of so short a run would leave the autoencoder untrained.
         lengths = settings.stage_lengths | {"autoencoder": max(settings.stage_lengths["autoencoder"], 0.3)}
         settings = replace(settings, stage_lengths=lengths, patch_shapes_zyx=((6, 32, 32),), patches_per_case=1)

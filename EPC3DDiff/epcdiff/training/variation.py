@@ -22,6 +22,7 @@ class Variation:
     severity: float = 1.0
     fields: torch.Tensor | None = None
     noise: float = 0.0
+    blur: float = 0.0  # share of a made-up scanner's blur that added structures get
 
     @classmethod
     def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
@@ -32,14 +33,14 @@ class Variation:
         noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
         fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
         if rng.random() > (0.55 if fills_field else 0.15):
-            return cls(severity, None, noise)
+            return cls(severity, None, noise, min(severity, 1))
         grid = Grid(tuple(overview.shape[1:]), (OVERVIEW_MM / 3, OVERVIEW_MM, OVERVIEW_MM))  # Shading runs along z.
         gain, offset = (smooth_noise(grid, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
         if fills_field:  # Scatter scales the rim's contrast with its level; a shifted bowtie only moves the level.
             rim = _rim(grid, rng)
             scaled = rim * rng.uniform(0.2, 1)
             gain, offset = gain + scaled, offset + rim.exp() - scaled.exp()
-        return cls(severity, torch.stack([gain, offset]), noise)
+        return cls(severity, torch.stack([gain, offset]), noise, min(severity, 1))
 
     def applied(self, volumes: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None) -> torch.Tensor:
         """The varied CBCT, from the `volumes` of a case or of `box` in it."""
@@ -56,11 +57,12 @@ class Variation:
         self, structure: torch.Tensor, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Both images of a patch, as if the patient had `structure` too."""
-        if self.severity > 0:
+        if self.blur:
             blur_zyx = [rng.uniform(0.38, 0.62), *[rng.uniform(0.5, 0.9)] * 2]  # in voxels, as simulated scanners have
             seen = blurred(structure, blur_zyx) * rng.uniform(0.85, 1)
-            return cbct + torch.lerp(structure, seen, min(self.severity, 1)), ct + structure
-        structure = structure + rng.uniform(0, 0.02) * _noise(ct, rng) * (ct > 0.3)  # A CT's own noise is part of it.
+            return cbct + torch.lerp(structure, seen, self.blur), ct + structure
+        if self.severity == 0:  # A CT's own noise is part of it.
+            structure = structure + rng.uniform(0, 0.02) * _noise(ct, rng) * (ct > 0.3)
         return cbct + structure, ct + structure
 
 
