@@ -41,7 +41,9 @@ def main() -> None:
     print(describe(device), end="\n\n")
     print_header("Work", "Time", "Peak memory", "Peer", "Ratio")
     cbct, synthesizer = sitk.Cast(sample_scan()[0], sitk.sitkInt16), Synthesizer(device=args.device)
-    for precision, name in {"fp32": "float32", "bf16": "bfloat16"}.items():
+    # Emulated bfloat16 would take the peer many minutes, and the engine never uses it.
+    precisions = {"fp32": "float32"} | ({"bf16": "bfloat16"} if devices.has_fast_bfloat16(device) else {})
+    for precision, name in precisions.items():
         with patch.object(devices, "has_fast_bfloat16", return_value=precision == "bf16"):
             report(f"256x256x92 in memory, {name}", best_seconds(lambda: synthesizer(cbct)), precision)
 
