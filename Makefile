@@ -13,7 +13,7 @@ demo: $(VENV)/.engine
 	$(BIN)/epcdiff demo -o demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 test-slow: $(VENV)/.tests
 	$(INSTALL) --editable ".[rtk]"

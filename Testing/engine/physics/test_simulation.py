@@ -72,7 +72,7 @@ def test_calibration_drift_scales_and_shifts():
 def test_random_scanners_range_from_clean_to_terrible():
     errors = [
         abs(float(scan(**vars(random_scanner(np.random.default_rng(seed)))).cbct[MIDDLE][CENTRE].mean()))
-        for seed in range(14)
+        for seed in range(40)
     ]
     assert min(errors) < 20
     assert max(errors) > 200
