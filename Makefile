@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 DATA ?= ../shared/data
 STARTER_RUN := runs/starter
-STARTER_STEP := $(BIN)/torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 -m epcdiff.training.starter
+STARTER_MINUTES ?= 20
 
 .PHONY: demo test test-slow test-cuda lint starter
 
@@ -30,11 +30,11 @@ lint: $(VENV)/.tests
 starter: $(VENV)/.tests
 	mkdir -p $(STARTER_RUN)
 	for name in thorax-jpeg2000 gantry-tilt; do tar -xf $(DATA)/dicom/$$name.tar.xz -C $(STARTER_RUN); done
-	$(BIN)/python -m epcdiff.training.starter simulate $(STARTER_RUN) $(sort $(wildcard $(DATA)/training-ct/openkbp/*)) \
+	$(BIN)/python -m epcdiff.training.starter --minutes $(STARTER_MINUTES) $(STARTER_RUN) \
+		$(sort $(wildcard $(DATA)/training-ct/openkbp/*)) \
 		$(addprefix $(DATA)/training-ct/,pelvis.nii.gz head-phantom.nii.gz) \
 		$(addprefix $(STARTER_RUN)/,thorax-jpeg2000 gantry-tilt)
-	for run in shading diffusion; do $(STARTER_STEP) $$run $(STARTER_RUN) || exit; done
-	$(BIN)/python benchmarks/accuracy.py $(DATA) --model $(STARTER_RUN)/diffusion/model.safetensors --publish
+	$(BIN)/python benchmarks/accuracy.py $(DATA) --model $(STARTER_RUN)/model.safetensors --publish
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -44,6 +44,20 @@ def read_case(folder: Path) -> tuple[sitk.Image, np.ndarray, np.ndarray]:
     return cbct, voxels(ct).astype(np.float32), voxels(mask) > 0
 
 
+def mottle_hu(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, spacing_zyx_mm: tuple[float, ...]) -> float:
+    """What is invented: the SD of the error at the scale of a lesion, in soft tissue away from bone and air."""
+    soft = ndimage.minimum_filter(mask & (np.abs(ct) <= TISSUE_LIMIT_HU), (3, 7, 7))
+
+    def local_error(sigma_mm: float) -> np.ndarray:
+        total, count = (
+            ndimage.gaussian_filter(one, sigma_mm / np.array(spacing_zyx_mm))[soft]
+            for one in ((sct - ct) * soft, soft.astype(np.float32))
+        )
+        return total / count
+
+    return float(np.std(local_error(2.5) - local_error(10)))
+
+
 def reference_pairs(synthesizer: Synthesizer, data: Path) -> Figures:
     errors_hu = []
     for folder in sorted((data / "reference-pairs").iterdir()):
@@ -58,6 +72,7 @@ def reference_pairs(synthesizer: Synthesizer, data: Path) -> Figures:
             f"{folder.name} (simulated CBCT)",
             "MAE {:.1f} HU (CBCT {:.0f}); ".format(*errors_hu[-1])
             + f"mean error {soft:+.0f} HU in soft tissue, {bone:+.0f} HU in bone; "
+            + f"mottle {mottle_hu(voxels(result.sct), ct, mask, cbct.GetSpacing()[::-1]):.0f} HU; "
             + f"uncertainty has rank correlation {rank:.2f}, with {covered:.0%} of voxels within two SD",
         )
     yield "Mean of those", "MAE {:.1f} HU (CBCT {:.0f})".format(*np.mean(errors_hu, axis=0))

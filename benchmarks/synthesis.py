@@ -1,6 +1,6 @@
 """Synthesis beside a U-Net++ (ResNet-34, five slices in), the network of the ImpactSynth extension.
 
-    python benchmarks/synthesis.py [--peer-python PYTHON] [--device D]
+    python benchmarks/synthesis.py [--peer-python PYTHON] [--device D] [--only fp32|bf16|shell ...]
 
 PYTHON is an interpreter that has segmentation-models-pytorch. Times are the best of three, on an idle machine.
 On CUDA the target is under 1 s in memory, from image to image; peak memory is the host's.
@@ -19,6 +19,7 @@ from epcdiff import devices
 from epcdiff.physics.phantoms import sample_scan
 from epcdiff.synthesis import Synthesizer
 
+PARTS = ("fp32", "bf16", "shell")
 PEER_MODES = {"fp32": "channels last", "bf16": "channels last", "stock": "stock float32"}
 
 
@@ -26,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peer-python")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     args = parser.parse_args()
 
     device = use_device(args.device)
@@ -44,9 +46,13 @@ def main() -> None:
     # Emulated bfloat16 would take the peer many minutes, and the engine never uses it.
     precisions = {"fp32": "float32"} | ({"bf16": "bfloat16"} if devices.has_fast_bfloat16(device) else {})
     for precision, name in precisions.items():
+        if precision not in args.only:
+            continue
         with patch.object(devices, "has_fast_bfloat16", return_value=precision == "bf16"):
             report(f"256x256x92 in memory, {name}", best_seconds(lambda: synthesizer(cbct)), precision)
 
+    if "shell" not in args.only:
+        return
     scans = {
         "`epcdiff synthesize`, 256x256x92": cbct,
         "the same field as 512x512x92": sitk.Expand(cbct, [2, 2, 1]),

@@ -21,7 +21,7 @@ from epcdiff.physics.simulation import simulate
 from epcdiff.training.cohorts import find_cases
 from epcdiff.training.settings import Settings
 from epcdiff.training.stages import DiffusionStage
-from epcdiff.training.starter.recipe import HELD_OUT_ONE_IN
+from epcdiff.training.starter.supply import HELD_OUT_ONE_IN
 from epcdiff.training.store import stored
 from epcdiff.volumes.cases import write_case
 from epcdiff.volumes.reading import read_image

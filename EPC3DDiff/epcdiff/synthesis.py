@@ -3,6 +3,7 @@
 import hashlib
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,11 +18,11 @@ from epcdiff.model.architecture import WINDOW_HU
 from epcdiff.model.card import STARTER_MODEL
 from epcdiff.model.file import load_model
 from epcdiff.model.fine_detail import detail_gain
-from epcdiff.model.inference import Sampling, infer, overview_of
+from epcdiff.model.inference import Sampling, Volume, infer, overview_of
 from epcdiff.model.network import Model
-from epcdiff.model.resampling import resized, resized_slabs, shape_at
+from epcdiff.model.resampling import resized, resized_slabs, shape_at, slabs
 from epcdiff.model.scope import departures, traits_of
-from epcdiff.model.working_grid import FieldCrop
+from epcdiff.model.working_grid import Attenuation, FieldCrop
 from epcdiff.progress import SILENT, Reporter
 from epcdiff.tensors import to_array
 from epcdiff.volumes.completion import body_touches_edge
@@ -66,7 +67,23 @@ class Synthesizer:
         hu = hounsfield_array(cbct)
         crop = FieldCrop.of(hu, cbct)
         truncated = body_touches_edge(crop.view(hu), crop.spacing_zyx_mm, crop.field)
-        change, boost, error = self._predict(crop, hu, uncertainty, reporter)
+        error = self._correct(hu, crop, uncertainty, reporter)
+        sct = image_like(hu, cbct)
+        if error is None:
+            return Synthesis(sct, None, truncated)
+        sd_hu = hu
+        sd_hu.fill(0)
+        for slab, part in resized_slabs(error.mul_(1000 * math.sqrt(2)), crop.field.shape):  # Errors are Laplacian.
+            np.copyto(crop.view(sd_hu)[slab], to_array(part), where=crop.field[slab])
+        del error
+        return Synthesis(sct, image_like(sd_hu, cbct), truncated)
+
+    def _correct(self, hu: np.ndarray, crop: FieldCrop, uncertainty: bool, reporter: Reporter) -> torch.Tensor | None:
+        """Turn `hu` into the sCT, and return its expected error on the model's grid."""
+        cbct, overview = self._on_model_grid(crop.attenuation(hu), crop.spacing_zyx_mm)
+        self._warn_if_unfamiliar(crop, overview)
+        sct, error = infer(self.model, cbct, overview, Sampling(self.steps, self.seed, uncertainty), reporter)
+        change, boost = _as_change(sct, cbct, is_finer=crop.field.size > sct.numel())
 
         # Only the change is resampled, so the scan keeps all the detail that the model's voxels cannot hold.
         boosts = None if boost is None else resized_slabs(boost, crop.field.shape)
@@ -76,30 +93,12 @@ class Synthesizer:
             after = np.maximum(before + added, AIR_HU)
             erases_metal = (before >= WINDOW_HU[1]) & (after < before)
             np.copyto(before, after, where=crop.field[slab] & ~erases_metal)
-        if error is None:
-            return Synthesis(image_like(hu, cbct), None, truncated)
-        sct = image_like(hu, cbct)
-        sd_hu = hu
-        sd_hu.fill(0)
-        for slab, part in resized_slabs(error.mul_(1000 * math.sqrt(2)), crop.field.shape):  # Errors are Laplacian.
-            np.copyto(crop.view(sd_hu)[slab], to_array(part), where=crop.field[slab])
-        return Synthesis(sct, image_like(sd_hu, cbct), truncated)
+        return error
 
-    def _predict(
-        self, crop: FieldCrop, hu: np.ndarray, uncertainty: bool, reporter: Reporter
-    ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        """On the model's grid: HU to add, the share of a finer scan's own HU to add too, and the expected error."""
-        attenuation = crop.attenuation(hu)
-        overview = overview_of(attenuation, crop.spacing_zyx_mm)
-        self._warn_if_unfamiliar(crop, overview)
-        wanted_mm = self.model.architecture.spacing_zyx_mm
-        attenuation = resized(attenuation, shape_at(attenuation.shape, crop.spacing_zyx_mm, wanted_mm))
-        sct, error = infer(self.model, attenuation, overview, Sampling(self.steps, self.seed, uncertainty), reporter)
-        boost = detail_gain(attenuation, sct).sub_(1) if crop.field.size > attenuation.numel() else None
-        change = sct.sub_(attenuation)
-        if boost is not None:
-            change.sub_(boost * (attenuation - 1))
-        return change.mul_(1000), boost, error
+    def _on_model_grid(self, scan: Attenuation, spacing_zyx_mm: Sequence[float]) -> tuple[Volume, torch.Tensor]:
+        """The scan, and its overview."""
+        whole, shape = scan[:], shape_at(scan.shape, spacing_zyx_mm, self.model.architecture.spacing_zyx_mm)
+        return scan if shape == scan.shape else resized(whole, shape), overview_of(whole, spacing_zyx_mm)
 
     def _warn_if_unfamiliar(self, crop: FieldCrop, overview: torch.Tensor) -> None:
         reasons = departures(traits_of(overview), self.model.card.scope)
@@ -108,6 +107,18 @@ class Synthesizer:
         if reasons:
             message = f"This scan is unlike the model's training data: {'; '.join(reasons)}. Check the sCT with care."
             warnings.warn(message, EpcdiffWarning, stacklevel=4)
+
+
+def _as_change(sct: torch.Tensor, cbct: Volume, is_finer: bool) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """In place of `sct`, the HU to add; and for a scan finer than the model, the share of its own HU to add too."""
+    boost = torch.empty_like(sct) if is_finer else None
+    for slab in slabs(len(sct)):
+        before, after = cbct[(slab,)], sct[slab]
+        if boost is not None:
+            boost[slab] = detail_gain(before, after) - 1
+            after.addcmul_(boost[slab], 1 - before)
+        after.sub_(before).mul_(1000)
+    return sct, boost
 
 
 def synthesize(

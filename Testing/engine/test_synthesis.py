@@ -74,7 +74,7 @@ def test_detail_finer_than_the_models_voxels_is_kept():
 @pytest.mark.filterwarnings("ignore:This scan is unlike")
 @pytest.mark.parametrize(("model_gain", "detail_gain"), [(1.6, 1.6), (0.7, 1)])
 def test_finer_detail_is_raised_with_the_contrast_around_it_and_never_lowered(model_gain, detail_gain, monkeypatch):
-    monkeypatch.setattr(synthesis, "infer", lambda model, cbct, *_: (1 + model_gain * (cbct - 1), None))
+    monkeypatch.setattr(synthesis, "infer", lambda model, cbct, *_: (1 + model_gain * (cbct[:] - 1), None))
     _, y, x = np.indices((4, 96, 96))
     waves, stripes = 400 * np.sin(y / 3), 50 * (-1.0) ** x
     scan = sitk.GetImageFromArray(np.pad(waves + stripes, [(0, 0), (8, 8), (8, 8)], constant_values=-1000))

@@ -52,7 +52,7 @@ def uncorrected(case: StoredCase) -> np.ndarray:
 
 def synthesized(synthesizer: Synthesizer, case: StoredCase) -> np.ndarray:
     cbct = sitk.GetImageFromArray(uncorrected(case))
-    cbct.SetSpacing(case.facts()["spacing_zyx_mm"][::-1])
+    cbct.SetSpacing(case.facts.spacing_zyx_mm[::-1])
     return sitk.GetArrayFromImage(synthesizer(cbct).sct)
 
 
@@ -74,4 +74,4 @@ def evaluate(method: Method, cases: Sequence[StoredCase]) -> Result:
             occupied = np.flatnonzero(mask.any(axis=(1, 2)))
             shown = [volume[occupied[len(occupied) // 2]][None] for volume in (image, ct, mask)]
     slices = (hu[0].round().astype(int).tolist() for hu in shown[:2])
-    return Result(scans, *slices, scores_of(*shown), pixel_mm=cases[0].facts()["spacing_zyx_mm"][2])
+    return Result(scans, *slices, scores_of(*shown), pixel_mm=cases[0].facts.spacing_zyx_mm[2])

@@ -12,14 +12,14 @@ class Architecture:
 
     spacing_zyx_mm: tuple[float, ...] = (2.0, 1.0, 1.0)
     downsampling: int = 4  # in plane; the latent keeps every slice
-    latent_channels: int = 4
+    latent_channels: int = 8
     autoencoder_width: int = 32
-    unet_widths: tuple[int, ...] = (16, 32)
+    unet_widths: tuple[int, ...] = (32, 64)
     embedding_size: int = 64
     norm_groups: int = 0  # without group norm, a voxel's result does not depend on the tile around it
     shading_widths: tuple[int, ...] = (48, 64, 80)  # empty for no shading network
-    refinement_widths: tuple[int, ...] = (32, 64, 80)  # of the shading's second pass
-    guided_decoder_width: int = 32  # 0 decodes the latent alone, with the autoencoder's decoder
+    refinement_widths: tuple[int, ...] = (48, 96, 96)  # of the shading's second pass
+    guided_decoder_width: int = 48  # 0 decodes the latent alone, with the autoencoder's decoder
     prediction: Literal["noise", "correction"] = "correction"
     schedule: Literal["linear", "cosine"] = "cosine"
     timesteps: int = 1000

@@ -29,12 +29,23 @@ class _Coder(nn.Module):
         blocks = (ResidualBlock(width, groups, kernels=pair) for pair in kernels)
         self.body = nn.Sequential(convolution(inputs, width, IN_PLANE), *blocks, activation(width, groups))
         self.head = convolution(width, outputs, (1, 1, 1), silent=True)
-        self.linear = convolution(inputs, outputs, IN_PLANE)
+        self.linear = convolution(inputs, outputs, IN_PLANE, silent=True)
+
+    @torch.no_grad()
+    def start_as(self, matrix: torch.Tensor) -> None:
+        self.linear.weight[: len(matrix), : matrix.shape[1], 0, 1, 1] = matrix
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         with full_precision(values.device):  # This path carries whole values, where a bfloat16 step is 6 to 12 HU.
             linear = self.linear(values)
         return linear + self.head(self.body(values))
+
+
+def _lowest_cosines(size: int, count: int) -> torch.Tensor:
+    """Up to `count` rows of the orthonormal 2D cosine transform of a square."""
+    index = torch.arange(size)
+    waves = nn.functional.normalize(torch.cos(index[:, None] * (index + 0.5) * (torch.pi / size)))
+    return torch.kron(waves, waves)[(index[:, None] ** 2 + index**2).flatten().argsort(stable=True)[:count]]
 
 
 class Autoencoder(nn.Module):
@@ -46,6 +57,10 @@ class Autoencoder(nn.Module):
         self.factor, channels = architecture.downsampling, architecture.latent_channels
         self.encoder = _Coder(self.factor**2, channels, architecture)
         self.decoder = _Coder(channels, self.factor**2, architecture)
+        # From random weights it takes thousands of steps to do as well as the lowest spatial frequencies do.
+        cosines = _lowest_cosines(self.factor, channels)
+        self.encoder.start_as(cosines)
+        self.decoder.start_as(cosines.T)
         self.register_buffer("latent_mean", torch.zeros(1, channels, 1, 1, 1))
         self.register_buffer("latent_sd", torch.ones(()))
 

@@ -4,11 +4,14 @@ import math
 
 import torch
 from torch import nn
+from torch.nn import functional
 
+from epcdiff.devices import full_precision
 from epcdiff.model.architecture import Architecture
 from epcdiff.model.diffusion import alpha_bars, clean_from_noise
 from epcdiff.model.layers import convolution, joined
 from epcdiff.model.unet import UNet
+from epcdiff.tensors import blurred
 
 
 class Denoiser(nn.Module):
@@ -17,7 +20,8 @@ class Denoiser(nn.Module):
     def __init__(self, architecture: Architecture, context_channels: int) -> None:
         super().__init__()
         self.architecture, channels, size = architecture, architecture.latent_channels, architecture.embedding_size
-        self.stem = convolution(2 * channels + context_channels, architecture.unet_widths[0])
+        views = 2 if architecture.prediction == "noise" else 3
+        self.stem = convolution(views * channels + context_channels, architecture.unet_widths[0])
         self.unet = UNet(architecture.unet_widths, channels, size, size, architecture.norm_groups)
         self.register_buffer("schedule", alpha_bars(architecture), persistent=False)
 
@@ -37,7 +41,14 @@ class Denoiser(nn.Module):
         evidence = (noisy - alpha_bar.sqrt() * cbct_latent) * (
             alpha_bar.sqrt() * sd / (alpha_bar * sd**2 + 1 - alpha_bar)
         )
-        return cbct_latent + sd * (evidence + self.unet(self.stem(joined(evidence, cbct_latent, context)), embedding))
+        features = self.stem(joined(evidence, cbct_latent, _detail(cbct_latent), context))
+        return cbct_latent + sd * (evidence + self.unet(features, embedding))
+
+
+def _detail(latent: torch.Tensor) -> torch.Tensor:
+    """Magnified, since soft tissue's contrast is slight beside that of air and bone."""
+    with full_precision(latent.device):
+        return 3 * functional.softsign(5 * (latent - blurred(latent, [1.0] * 3)))
 
 
 def _sinusoids(t: torch.Tensor, size: int) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 
@@ -21,7 +22,7 @@ def alpha_bars(architecture: Architecture) -> torch.Tensor:
 
 def noised(clean: torch.Tensor, noise: torch.Tensor, alpha_bar: torch.Tensor) -> torch.Tensor:
     """Eq. 3."""
-    return alpha_bar.sqrt() * clean + (1 - alpha_bar).sqrt() * noise
+    return (alpha_bar.sqrt() * clean).addcmul_((1 - alpha_bar).sqrt(), noise)
 
 
 def clean_from_noise(noisy: torch.Tensor, noise: torch.Tensor, alpha_bar: torch.Tensor) -> torch.Tensor:
@@ -45,10 +46,10 @@ def sample_ddim(
     Sampling begins at `start` noised to step T, since the paper's schedule still has 28% of the signal there.
     """
     last = len(schedule) - 1
-    clean = start
-    for step in range(steps, 0, -1):
-        t = round(last * step / steps)
-        noisy = noised(clean, noise, schedule[t])
+    timesteps = [round(last * step / steps) for step in range(steps, 0, -1)]
+    noisy = noised(start, noise, schedule[last])
+    del noise  # It may be as large as half a scan.
+    for t, next_t in pairwise(timesteps):
         clean = denoise(noisy, t)
-        noise = noise_from_clean(noisy, clean, schedule[t])
-    return clean
+        noisy = noised(clean, noise_from_clean(noisy, clean, schedule[t]), schedule[next_t])
+    return denoise(noisy, timesteps[-1])

@@ -2,7 +2,6 @@
 
 import torch
 
-from epcdiff.model.resampling import SLICES_AT_A_TIME
 from epcdiff.tensors import blurred
 
 NEIGHBOURHOOD_VOXELS = 2.0
@@ -15,10 +14,7 @@ def detail_gain(cbct: torch.Tensor, sct: torch.Tensor) -> torch.Tensor:
 
     It is the local slope of the sCT against the CBCT, but never below one: the model may not erase what it cannot see.
     """
-    gain = torch.empty_like(cbct)
-    for before, after, result in zip(*(volume.split(SLICES_AT_A_TIME) for volume in (cbct, sct, gain)), strict=True):
-        moments = torch.stack([before, after, before * before, before * after])
-        mean_before, mean_after, square, product = blurred(moments, [NEIGHBOURHOOD_VOXELS] * 2)
-        variance = (square - mean_before**2).clamp_(min=0) + LEAST_VARIANCE
-        torch.div(product - mean_before * mean_after + LEAST_VARIANCE, variance, out=result)
-    return gain.clamp_(1, LARGEST_GAIN)
+    moments = torch.stack([cbct, sct, cbct * cbct, cbct * sct])
+    mean_before, mean_after, square, product = blurred(moments, [NEIGHBOURHOOD_VOXELS] * 2)
+    variance = (square - mean_before**2).clamp_(min=0) + LEAST_VARIANCE
+    return ((product - mean_before * mean_after + LEAST_VARIANCE) / variance).clamp_(1, LARGEST_GAIN)

@@ -1,5 +1,8 @@
 """Pieces that the networks share. Tensors are (batch, channel, z, y, x)."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 from torch import nn
 from torch.nn import functional
@@ -8,11 +11,17 @@ from epcdiff import devices
 
 CUBE, IN_PLANE, AXIAL = (3, 3, 3), (1, 3, 3), (3, 1, 1)
 Kernel = tuple[int, int, int]
+Layer = TypeVar("Layer", bound=nn.Conv3d | nn.Linear)
 
 
 class _Convolution(nn.Conv3d):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        if features.shape[2] == 2 and self.kernel_size[0] == 3:
+        if self.kernel_size[0] == 1:
+            padding = (self.kernel_size[1] // 2, self.kernel_size[2] // 2)
+            return _by_slice(
+                features, lambda slices: functional.conv2d(slices, self.weight[:, :, 0], self.bias, 1, padding)
+            )
+        if features.shape[2] == 2:
             # On exactly two slices, oneDNN's bfloat16 weight gradient is garbage. A third, of zeros, is harmless.
             return super().forward(functional.pad(features, (0, 0, 0, 0, 0, 1)))[:, :, :2]
         if _would_miss_onednn(features):
@@ -28,13 +37,13 @@ def _would_miss_onednn(features: torch.Tensor) -> bool:
     return in_float32_on_cpu and is_small and torch.backends.mkldnn.is_available()
 
 
-def convolution(inputs: int, outputs: int, kernel: Kernel = CUBE, silent: bool = False) -> nn.Module:
+def convolution(inputs: int, outputs: int, kernel: Kernel = CUBE, silent: bool = False) -> nn.Conv3d:
     """Keeps the size. A `silent` one starts at zero, so that a new network starts by changing nothing."""
     layer = _Convolution(inputs, outputs, kernel, padding=(kernel[0] // 2, kernel[1] // 2, kernel[2] // 2))
     return initialised(layer, gain=0.0 if silent else 1.2)
 
 
-def initialised(layer: nn.Conv3d | nn.Linear, gain: float = 1.2) -> nn.Module:
+def initialised(layer: Layer, gain: float = 1.2) -> Layer:
     """Weights that keep the size of the signal; torch's own shrink it at every layer."""
     nn.init.normal_(layer.weight, std=gain / layer.weight[0].numel() ** 0.5)
     if layer.bias is not None:
@@ -62,7 +71,7 @@ class ResidualBlock(nn.Module):
         hidden = self.first(features)
         if self.modulation is not None:
             scale, shift = self.modulation(embedding)[..., None, None, None].chunk(2, dim=1)
-            hidden = hidden * (1 + scale) + shift
+            hidden = torch.addcmul(shift, hidden, 1 + scale)
         return self.second(hidden).add_(features)
 
 
@@ -81,8 +90,17 @@ def unfold(features: torch.Tensor, factor: int) -> torch.Tensor:
 
 
 def enlarged_in_plane(features: torch.Tensor, factor: int) -> torch.Tensor:
-    slices = functional.interpolate(features.movedim(2, 1).flatten(0, 1), scale_factor=factor, mode="bilinear")
-    return slices.unflatten(0, (len(features), -1)).movedim(1, 2)
+    return _by_slice(features, lambda slices: functional.interpolate(slices, scale_factor=factor, mode="bilinear"))
+
+
+def _by_slice(features: torch.Tensor, operation: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """A 2D `operation`, which is quicker than its 3D form. With channels last in memory, nothing is copied."""
+    return operation(features.movedim(2, 1).flatten(0, 1)).unflatten(0, (len(features), -1)).movedim(1, 2)
+
+
+def extended_along_z(image: torch.Tensor, below: bool = True, above: bool = True) -> torch.Tensor:
+    """With its end slices repeated."""
+    return functional.pad(image, (0, 0, 0, 0, int(below), int(above)), mode="replicate") if below or above else image
 
 
 def joined(*parts: torch.Tensor) -> torch.Tensor:

@@ -9,9 +9,9 @@ from epcdiff.model.autoencoder import WINDOW_TOP, Autoencoder
 from epcdiff.model.card import ModelCard
 from epcdiff.model.denoiser import Denoiser
 from epcdiff.model.guided_decoder import GuidedDecoder
-from epcdiff.model.layers import joined
+from epcdiff.model.layers import joined, padded_to
 from epcdiff.model.refinement import RefinementNetwork
-from epcdiff.model.shading import SHADING_CHANNELS, Shading, ShadingNetwork
+from epcdiff.model.shading import OVERVIEW_MULTIPLES, SHADING_CHANNELS, Shading, ShadingNetwork, restrained
 from epcdiff.model.uncertainty import ErrorEstimator
 
 
@@ -34,18 +34,26 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.denoiser.schedule.device
 
-    def estimate_shading(self, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
-        """On the CPU. A model without a shading network finds none."""
+    def shading_fields(self, overviews: torch.Tensor) -> torch.Tensor:
+        """(batch, 2, z, y, x) from (batch, z, y, x), padded to `OVERVIEW_MULTIPLES`. Zero without a shading network."""
         if self.shading is None or self.refinement is None:
-            return Shading(torch.zeros(SHADING_CHANNELS, 1, 1, 1), shape_zyx)
-        overview = overview.to(self.device)
+            return overviews.new_zeros(len(overviews), SHADING_CHANNELS, *overviews.shape[1:])
         with mixed_precision(self.device):
-            return Shading(self.refinement(overview, self.shading(overview)).cpu(), shape_zyx)
+            return self.refinement(overviews, self.shading(overviews))
+
+    def estimate_shading(self, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
+        """Of one scan. The networks are trained on mirror images alike, and their errors on the two partly cancel."""
+        padded, mirror = padded_to(overview.to(self.device), OVERVIEW_MULTIPLES), (-3, -1)
+        plain, mirrored = self.shading_fields(torch.stack([padded, padded.flip(mirror)]))
+        depth, height, width = overview.shape
+        fields = ((plain + mirrored.flip(mirror)) / 2)[:, :depth, :height, :width]
+        return Shading(restrained(fields, padded[:depth, :height, :width]), shape_zyx)
 
     def decode(
         self, latent: torch.Tensor, cbct_latent: torch.Tensor, context: torch.Tensor, cbct: torch.Tensor
     ) -> torch.Tensor:
+        """`cbct` has one more slice than the others at each end."""
         if self.guided_decoder is None:
-            return self.autoencoder.decode(latent) + (cbct - WINDOW_TOP).clamp(min=0)
+            return self.autoencoder.decode(latent) + (cbct[:, :, 1:-1] - WINDOW_TOP).clamp(min=0)
         correction = (latent - cbct_latent) / self.architecture.correction_sd
         return self.guided_decoder(cbct, joined(correction, cbct_latent, context))

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import nn
-from torch.nn import functional
 
 from epcdiff.devices import full_precision
-from epcdiff.model.layers import initialised, padded_to
+from epcdiff.model.layers import initialised
 from epcdiff.model.resampling import sampled_box
-from epcdiff.model.shading import SHARES, quantiles
+from epcdiff.model.shading import SHARES, as_channels, corrected, halved, quantiles
 from epcdiff.model.unet import UNet
 from epcdiff.tensors import blurred
 
@@ -26,39 +25,33 @@ class RefinementNetwork(nn.Module):
         outputs = SMOOTH_FIELDS + VOXELS_PER_CELL
         self.unet = UNet(widths, outputs, 4 * len(SHARES), embedding_size, head_kernel=(1, 1, 1))
 
-    def forward(self, overview: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
-        """Better `fields` than those that a `ShadingNetwork` found for `overview`."""
-        depth, height, width = overview.shape
-        volume = padded_to(overview, (2, 2, 2))
-        gain, offset = functional.pad(fields, (0, width % 2, 0, height % 2, 0, depth % 2), mode="replicate")
-        with torch.no_grad(), full_precision(overview.device):
-            levelled = torch.addcmul(offset, gain.exp(), volume)
+    def forward(self, scans: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
+        """Better `fields` than those that a `ShadingNetwork` found for `scans`."""
+        gain, offset = fields.unbind(1)
+        with torch.no_grad(), full_precision(scans.device):
+            levelled = corrected(scans, fields)
             bone, cavity = (levelled - 1.1).clamp(0, 2), (0.8 - levelled).clamp(0, 0.8)
             fine = [1.5 * (levelled - 1).clamp(max=2.5), torch.tanh(8 * (levelled - 1)), torch.tanh(8 * levelled) - 1]
-            coarse, summary = _surroundings(*(one[::2, ::2, ::2] for one in (volume, levelled, gain, offset)))
-        features = self.fine_stem(_as_channels([*fine, 2 * bone])) + self.coarse_stem(_as_channels(coarse))
-        smooth, voxels = self.unet(features, summary[None])[0].split([SMOOTH_FIELDS, VOXELS_PER_CELL])
-        contrast, shift, bone_gain, cavity_gain = sampled_box(0.1 * smooth, volume.shape)
-        streaks = voxels.unflatten(0, (2, 2, 2)).permute(3, 0, 4, 1, 5, 2).reshape(volume.shape)
+            coarse, summary = _surroundings(*map(halved, (scans, levelled, gain, offset)))
+        features = self.fine_stem(as_channels([*fine, 2 * bone])) + self.coarse_stem(as_channels(coarse))
+        smooth, voxels = self.unet(features, summary).split([SMOOTH_FIELDS, VOXELS_PER_CELL], dim=1)
+        contrast, shift, bone_gain, cavity_gain = sampled_box(0.1 * smooth, scans.shape[1:]).unbind(1)
+        streaks = voxels.unflatten(1, (2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3).reshape(scans.shape)
 
         # Contrast turns about water, which it leaves where it is.
-        offset = 1 + (offset - 1) * contrast.exp() + 0.3 * shift + bone_gain * bone + 2 * cavity_gain * cavity
-        return torch.stack([gain + contrast, offset + 0.02 * streaks])[:, :depth, :height, :width]
+        offset = 1 + (offset - 1) * contrast.exp() + 0.3 * shift + 2 * (bone_gain * bone + cavity_gain * cavity)
+        return torch.stack([gain + contrast, offset + 0.02 * streaks], dim=1)
 
 
 def _surroundings(
-    scan: torch.Tensor, levelled: torch.Tensor, gain: torch.Tensor, offset: torch.Tensor
+    scans: torch.Tensor, levelled: torch.Tensor, gain: torch.Tensor, offset: torch.Tensor
 ) -> tuple[list[torch.Tensor], torch.Tensor]:
-    """Maps, and a summary of the whole scan: its tissues, the haze around it, its cavities and the first correction."""
+    """Maps, and a summary of each scan: its tissues, the haze around it, its cavities and the first correction."""
     solid, buried = levelled > 0.6, blurred(levelled.clamp(0, 1.2), [0, 2, 2])
     summary = [
-        4 * (quantiles(levelled[solid]).clamp(max=2.5) - 1),
-        8 * quantiles(scan[(scan > 0) & (buried < 0.3)]).clamp(max=0.5),
-        2 * (quantiles(levelled[buried > 0.75]).clamp(max=3) - 1),
-        4 * quantiles(gain[solid]),
+        4 * (quantiles(levelled, solid).clamp(max=2.5) - 1),
+        8 * quantiles(scans, (scans > 0) & (buried < 0.3)).clamp(max=0.5),
+        2 * (quantiles(levelled, buried > 0.75).clamp(max=3) - 1),
+        4 * quantiles(gain, solid),
     ]
-    return [3 * gain, 4 * offset, torch.tanh(12 * scan) - 1, 3 * buried - 2], torch.cat(summary)
-
-
-def _as_channels(maps: list[torch.Tensor]) -> torch.Tensor:
-    return torch.stack(maps, -1)[None].movedim(4, 1)
+    return [3 * gain, 4 * offset, torch.tanh(12 * scans) - 1, 3 * buried - 2], torch.cat(summary, dim=1)

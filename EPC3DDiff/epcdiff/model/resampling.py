@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.nn import functional
 
-from epcdiff.devices import full_precision
+from epcdiff.devices import CPU, full_precision
 from epcdiff.tensors import interpolation_weights
 
 Box = tuple[slice, ...]
@@ -33,11 +33,14 @@ def resized(volume: torch.Tensor, shape_zyx: Sequence[int]) -> torch.Tensor:
     return _resized_in_plane(_resized_along_z(volume, depth), (height, width))
 
 
+def slabs(depth: int) -> list[slice]:
+    return [slice(first, first + SLICES_AT_A_TIME) for first in range(0, depth, SLICES_AT_A_TIME)]
+
+
 def resized_slabs(volume: torch.Tensor, shape_zyx: Sequence[int]) -> Iterator[tuple[slice, torch.Tensor]]:
     """`resized`, a few slices at a time, for results too large to hold twice."""
     slices = _resized_along_z(volume, shape_zyx[0])
-    for first in range(0, len(slices), SLICES_AT_A_TIME):
-        slab = slice(first, first + SLICES_AT_A_TIME)
+    for slab in slabs(len(slices)):
         yield slab, _resized_in_plane(slices[slab], tuple(shape_zyx[1:]))
 
 
@@ -45,17 +48,23 @@ def sampled_box(
     fields: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None, strides: Sequence[int] = (1, 1, 1)
 ) -> torch.Tensor:
     """Part of what coarse `fields` (..., z, y, x) would be if enlarged to `shape_zyx`, in cells of `strides` voxels."""
-    weights = []
-    for knots, count, side, stride in zip(
-        fields.shape[-3:], shape_zyx, box or [slice(0, n) for n in shape_zyx], strides, strict=True
-    ):
-        centres = torch.arange(side.start, side.stop, stride, device=fields.device) + stride / 2
-        positions = (centres * (knots / count) - 0.5).clamp(0, knots - 1)
-        weights.append(interpolation_weights(positions, knots))
-    along_z, along_y, along_x = weights
+    axes = zip(fields.shape[-3:], shape_zyx, box or [slice(0, n) for n in shape_zyx], strides, strict=True)
+    return sampled_at(fields, [knot_positions(*axis, device=fields.device) for axis in axes])
+
+
+def knot_positions(knots: int, count: int, side: slice, stride: int, device: torch.device = CPU) -> torch.Tensor:
+    """Where the cells in `side` of `count` voxels lie among `knots` that span the same length."""
+    centres = torch.arange(side.start + stride / 2, side.stop + stride / 2, stride, device=device)
+    return centres.mul_(knots / count).sub_(0.5).clamp_(0, knots - 1)
+
+
+def sampled_at(fields: torch.Tensor, positions_zyx: Sequence[torch.Tensor]) -> torch.Tensor:
+    """`fields` (..., z, y, x) on a grid of fractional indices, whose leading axes broadcast against theirs."""
+    along_z, along_y, along_x = map(interpolation_weights, positions_zyx, fields.shape[-3:])
     with full_precision(fields.device):
         planes = (along_z @ fields.flatten(-2)).unflatten(-1, fields.shape[-2:])
-        return along_y @ planes @ along_x.T
+        rows = along_y.unsqueeze(-3) @ planes
+        return (rows.flatten(-3, -2) @ along_x.mT).unflatten(-2, rows.shape[-3:-1])
 
 
 def _resized_in_plane(volume: torch.Tensor, shape_yx: tuple[int, ...]) -> torch.Tensor:

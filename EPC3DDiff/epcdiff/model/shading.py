@@ -7,15 +7,33 @@ import torch
 from torch import nn
 
 from epcdiff.devices import full_precision
-from epcdiff.model.layers import initialised, joined, padded_to
+from epcdiff.model.layers import initialised, joined
 from epcdiff.model.resampling import Box, sampled_box
 from epcdiff.model.unet import UNet
-from epcdiff.tensors import blurred
+from epcdiff.tensors import blurred, sent
 
 OVERVIEW_MM = 4.0
+OVERVIEW_MULTIPLES = (8, 8, 8)  # Scans that are padded to the same shape share a batch.
 SHADING_CHANNELS = 2
+CONTEXT_SCALE = 4.0
+SLIGHT_SHIFT = 0.02  # 20 HU
 CELL_MM = 2 * OVERVIEW_MM
 SHARES = (0.002, 0.006, 0.015, 0.04, 0.1, 0.25, 0.5, 0.75, 0.9, 0.96, 0.985, 0.996)
+
+
+def corrected(attenuation: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
+    """(..., z, y, x) under a log gain and an offset, (..., 2, z, y, x)."""
+    gain, offset = fields.unbind(-4)
+    return torch.addcmul(offset, gain.exp(), attenuation)
+
+
+def restrained(fields: torch.Tensor, overview: torch.Tensor) -> torch.Tensor:
+    """`fields`, less any slight shift of a scan that is calibrated already, where it is as likely wrong as right."""
+    gain, offset = fields
+    levelled, shift = corrected(overview, fields), gain.exp() + offset - 1
+    typical = quantiles((levelled - overview).abs()[None], levelled[None] > 0.5)[0, SHARES.index(0.5)]
+    slight = SLIGHT_SHIFT * ((SLIGHT_SHIFT - typical) / (0.4 * SLIGHT_SHIFT)).clamp(0, 1)
+    return torch.stack([gain, offset - shift.clamp(-slight, slight) * levelled.clamp(0, 1)])
 
 
 @dataclass(frozen=True)
@@ -27,12 +45,11 @@ class Shading:
 
     def removed_from(self, attenuation: torch.Tensor, box: Box | None = None) -> torch.Tensor:
         """`attenuation` is the whole volume, or the part of it in `box`."""
-        gain, offset = sampled_box(torch.stack([self.fields[0].exp(), self.fields[1]]), self.shape_zyx, box)
-        return torch.addcmul(offset, gain, attenuation)
+        return corrected(attenuation, sampled_box(self.fields, self.shape_zyx, box))
 
     def context(self, downsampling: int, box: Box | None = None) -> torch.Tensor:
         """The fields on the latent's grid. They tell the later networks how poor the scan was."""
-        return 4 * sampled_box(self.fields, self.shape_zyx, box, (1, downsampling, downsampling))
+        return CONTEXT_SCALE * sampled_box(self.fields, self.shape_zyx, box, (1, downsampling, downsampling))
 
 
 class ShadingNetwork(nn.Module):
@@ -40,45 +57,44 @@ class ShadingNetwork(nn.Module):
 
     def __init__(self, widths: Sequence[int], embedding_size: int) -> None:
         super().__init__()
-        self.fine_stem = initialised(nn.Conv3d(4, 28, 2, stride=2))
-        self.coarse_stem = initialised(nn.Conv3d(32, widths[0], 2, stride=2))
+        self.fine_stem = initialised(nn.Conv3d(4, 32, 2, stride=2))
+        self.coarse_stem = initialised(nn.Conv3d(40, widths[0], 2, stride=2))
         self.unet = UNet(widths, 4, 4 * len(SHARES), embedding_size)
 
-    def forward(self, overview: torch.Tensor) -> torch.Tensor:
-        """The fields of a `Shading`, from attenuation (z, y, x) in voxels of `OVERVIEW_MM`."""
-        volume = padded_to(overview, (4, 4, 4))
-        sample = volume[::2, ::2, ::2]
+    def forward(self, scans: torch.Tensor) -> torch.Tensor:
+        """The fields of each scan's `Shading`, from attenuation (batch, z, y, x) in voxels of `OVERVIEW_MM`."""
+        sample = halved(scans)
         solid = sample > 0.3
-        with full_precision(overview.device):
-            level = _tissue_level(sample, sample[solid].median() if solid.any() else sample.new_ones(()))
+        values = quantiles(sample, solid)
+        with full_precision(scans.device):
+            level = _tissue_level(sample, values[:, SHARES.index(0.5), None, None, None].clamp(min=0.3))
             buried = [blurred((sample / level).clamp(max=2), [0, *[mm / CELL_MM] * 2]) for mm in (15, 45)]
-        relative = (volume / sampled_box(level, volume.shape) - 1).clamp(max=3)
+        relative = (scans / sampled_box(level, scans.shape[1:]) - 1).clamp(max=3)
         dimming = -level.log()
 
         # Air cavities and the air outside show how much scatter there is; the brightest bone hints at it.
         summary = [
-            4 * (quantiles(sample[solid]).clamp(max=2.5) - 1),
-            8 * quantiles(sample[(sample > 0) & (buried[0] < 0.3)]).clamp(max=0.5),
-            2 * quantiles(relative[::2, ::2, ::2][buried[0] > 0.7]),
-            6 * quantiles(dimming[solid]),
+            4 * (values.clamp(max=2.5) - 1),
+            8 * quantiles(sample, (sample > 0) & (buried[0] < 0.3)).clamp(max=0.5),
+            2 * quantiles(halved(relative), buried[0] > 0.7),
+            6 * quantiles(dimming, solid),
         ]
-        fine = [2 * relative, torch.tanh(8 * relative), torch.tanh(15 * volume), torch.tanh(8 * (volume - 1))]
-        coarse = [4 * dimming, torch.tanh(15 * dimming), *(3 * (one - 0.5) for one in buried)]
-        features = self.fine_stem(torch.stack(fine, -1)[None].movedim(4, 1)).relu()
-        features = self.coarse_stem(joined(features, torch.stack(coarse)[None].to(features.dtype)))
-        trust, coupling, contrast, shift = sampled_box(self.unet(features, torch.cat(summary)[None])[0], sample.shape)
+        fine = [2 * relative, torch.tanh(8 * relative), torch.tanh(15 * scans), torch.tanh(8 * (scans - 1))]
+        coarse = [4 * dimming, torch.tanh(15 * dimming), *(3 * (one - 0.5) for one in buried), *_thicknesses(sample)]
+        features = self.fine_stem(as_channels(fine)).relu()
+        features = self.coarse_stem(joined(features, as_channels(coarse).to(features.dtype)))
+        outputs = sampled_box(self.unet(features, torch.cat(summary, dim=1)), sample.shape[1:])
+        trust, coupling, contrast, shift = outputs.unbind(1)
 
         # Contrast turns about the tissue level, so that it can be learnt without disturbing that level.
         levelling, contrast = (0.8 + trust) * dimming, (0.4 + coupling) * dimming + 0.6 * contrast
         offset = level * levelling.exp() * (1 - contrast.exp()) + 0.1 * shift
-        # Back at the overview's size, so that the padding can be cut off again.
-        depth, height, width = overview.shape
-        return sampled_box(torch.stack([levelling + contrast, offset]), volume.shape)[:, :depth, :height, :width]
+        return sampled_box(torch.stack([levelling + contrast, offset], dim=1), scans.shape[1:])
 
 
 def _tissue_level(sample: torch.Tensor, median: torch.Tensor) -> torch.Tensor:
     """A smooth surface through the commonest value nearby, tightened in steps so that it leaves out air and bone."""
-    level = median.expand_as(sample)
+    level = median
     for smoothing_mm, tolerance in ((40, 0.45), (28, 0.3), (20, 0.22), (14, 0.16), (12, 0.12)):
         deviation = sample / level - 1
         weights = torch.exp(-0.5 * (deviation / tolerance).clamp(-6, 6) ** 2) * (deviation > -0.75)
@@ -87,7 +103,24 @@ def _tissue_level(sample: torch.Tensor, median: torch.Tensor) -> torch.Tensor:
     return level.clamp(min=0.2)
 
 
-def quantiles(values: torch.Tensor) -> torch.Tensor:
-    if not len(values):
-        return values.new_zeros(len(SHARES))
-    return values.sort().values[[int(share * len(values)) for share in SHARES]]
+def _thicknesses(sample: torch.Tensor) -> list[torch.Tensor]:
+    """How much tissue lies along the row and the column of each voxel, and in its slice; and whether it is blank."""
+    tissue = sample.clamp(max=2)
+    along_y, along_x = (tissue.sum(axis, keepdim=True) * (CELL_MM / 100) - 1 for axis in (-2, -1))
+    in_slice = tissue.sum((-2, -1), keepdim=True).sqrt() * (CELL_MM / 50) - 3
+    return [*(one.expand_as(sample) for one in (along_y, along_x, in_slice)), (sample == 0).float()]
+
+
+def halved(volumes: torch.Tensor) -> torch.Tensor:
+    return volumes[..., ::2, ::2, ::2]
+
+
+def as_channels(maps: Sequence[torch.Tensor]) -> torch.Tensor:
+    return joined(*(one[:, None] for one in maps))
+
+
+def quantiles(values: torch.Tensor, chosen: torch.Tensor) -> torch.Tensor:
+    """(batch, `SHARES`) of each volume's `chosen` voxels, and zero where there are none."""
+    ordered = values.where(chosen, torch.inf).flatten(1).sort().values
+    counts = chosen.flatten(1).sum(dim=1, keepdim=True)
+    return ordered.gather(1, (sent(torch.tensor(SHARES), values.device) * counts).long()).where(counts > 0, 0)

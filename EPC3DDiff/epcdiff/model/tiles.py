@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from epcdiff.model.resampling import Box
+
 ALIGNMENT = 2
 
 
@@ -23,38 +25,45 @@ class Tiling:
 
 
 def tiled(
-    network: Callable[..., torch.Tensor],
-    inputs: Sequence[torch.Tensor],
+    network: Callable[[Box], torch.Tensor],
     tiling: Tiling,
     latent_shape_zyx: Sequence[int],
-    device: torch.device,
     advance: Callable[[float], None],
 ) -> torch.Tensor:
-    """`network(*inputs)` for (1, channel, z, y, x) CPU tensors, each on the latent's grid or the image's.
+    """On the CPU, the whole of what `network` gives for a box of the latent's grid: (1, channel, z, y, x).
 
-    `advance` is told the share of the work that each tile was.
+    That may be on the latent's grid or the image's. `advance` is told the share of the work that each tile was.
     """
     axes = zip(latent_shape_zyx, tiling.size_zyx, tiling.halo_zyx, tiling.blend_zyx, strict=True)
     tiles = list(itertools.product(*(_spans(*axis) for axis in axes)))
     result = None
     for tile in tiles:
-        read = [span.read for span in tile]
-        output = network(*(_part(one, read, latent_shape_zyx[2]).to(device) for one in inputs)).float().cpu()
+        output = network(tuple(slice(span.read.start, span.read.stop) for span in tile)).float().cpu()
         advance(1 / len(tiles))
         if len(tiles) == 1:
             return output
-        factor = output.shape[4] // len(read[2])
+        factor = output.shape[4] // len(tile[2].read)
         if result is None:
             depth, height, width = latent_shape_zyx
             result = output.new_zeros(*output.shape[:2], depth, height * factor, width * factor)
         inside = [range(span.kept.start - span.read.start, span.kept.stop - span.read.start) for span in tile]
-        kept = _part(output, inside, len(read[2]))
+        kept = part_of(output, in_pixels(inside, factor))
         if any(tiling.blend_zyx):
             z, y, x = (span.weights(scale) for span, scale in zip(tile, (1, factor, factor), strict=True))
             kept = kept * (z[:, None, None] * y[:, None] * x)
-        _part(result, [span.kept for span in tile], latent_shape_zyx[2]).add_(kept)
+        part_of(result, in_pixels([span.kept for span in tile], factor)).add_(kept)
     assert result is not None
     return result
+
+
+def part_of(volume: torch.Tensor, box: Box) -> torch.Tensor:
+    z, y, x = box
+    return volume[..., z, y, x]
+
+
+def in_pixels(box: Sequence[slice | range], factor: int) -> Box:
+    """The image's voxels under a box of the latent's."""
+    return tuple(slice(side.start * by, side.stop * by) for side, by in zip(box, (1, factor, factor), strict=True))
 
 
 @dataclass(frozen=True)
@@ -80,9 +89,3 @@ def _spans(length: int, size: int, halo: int, blend: int) -> list[_Span]:
         read = range(max(start - halo, 0), min(stop + halo, length))
         spans.append(_Span(read, range(start, stop), blend if start else 0, blend if stop < length else 0))
     return spans
-
-
-def _part(volume: torch.Tensor, ranges_zyx: Sequence[range], latent_width: int) -> torch.Tensor:
-    factor = volume.shape[4] // latent_width
-    z, y, x = (slice(one.start * by, one.stop * by) for one, by in zip(ranges_zyx, (1, factor, factor), strict=True))
-    return volume[:, :, z, y, x]

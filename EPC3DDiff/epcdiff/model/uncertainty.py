@@ -8,6 +8,7 @@ from epcdiff.model.architecture import Architecture
 from epcdiff.model.layers import AXIAL, IN_PLANE, ResidualBlock, convolution, enlarged_in_plane, fold, joined, unfold
 
 WIDTH = 16
+LEAST_ERROR = 0.003  # With less, air and clean CT would offer the largest gains in likelihood.
 
 
 class ErrorEstimator(nn.Module):
@@ -26,4 +27,4 @@ class ErrorEstimator(nn.Module):
         contrast = fold(sct, 2) - 1
         views = [contrast.clamp(max=4), functional.softsign(8 * contrast), torch.asinh(30 * fold(sct - cbct, 2))]
         views.append(enlarged_in_plane(context, self._enlargement))
-        return 0.001 + 0.03 * unfold(self.body(joined(*views)).float().clamp(max=5), 2).exp()
+        return LEAST_ERROR + 0.03 * unfold(self.body(joined(*views)).float().clamp(max=5), 2).exp()

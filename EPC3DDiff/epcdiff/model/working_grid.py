@@ -41,6 +41,20 @@ class FieldCrop:
         """Writing to it writes the array."""
         return axial_view(array_zyx, self.grid)[self.box]
 
-    def attenuation(self, hu: np.ndarray) -> torch.Tensor:
-        """A new tensor: 1 + HU / 1000."""
-        return to_tensor(np.add(self.view(hu), 1000, dtype=np.float32, order="C")).div_(1000)
+    def attenuation(self, hu: np.ndarray) -> "Attenuation":
+        return Attenuation(self.view(hu))
+
+
+@dataclass(frozen=True)
+class Attenuation:
+    """1 + HU / 1000, worked out for each part that is asked for, so that a large scan is not held twice."""
+
+    hu: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.hu.shape
+
+    def __getitem__(self, box: Box | slice) -> torch.Tensor:
+        """A new tensor."""
+        return to_tensor(np.add(self.hu[box], 1000, dtype=np.float32, order="C")).div_(1000)

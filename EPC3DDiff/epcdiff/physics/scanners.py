@@ -17,6 +17,7 @@ class Protocol:
     spacing_zyx_mm: tuple[float, float, float] = (2.0, 1.0, 1.0)
     views: int = 300
     short_scan: bool = False
+    row_mm: float = 2.0  # of the detector, at the isocentre; never more than a slice
 
     @property
     def half_fan(self) -> bool:
@@ -33,7 +34,8 @@ class Protocol:
     def geometry(self) -> ScanGeometry:
         axis_mm, detector_mm = ScanGeometry.source_to_axis_mm, ScanGeometry.source_to_detector_mm
         magnification = detector_mm / axis_mm
-        column_mm, row_mm = self.spacing_zyx_mm[2] * magnification, min(self.spacing_zyx_mm[0], 2.0) * magnification
+        column_mm = self.spacing_zyx_mm[2] * magnification
+        row_mm = min(self.spacing_zyx_mm[0], self.row_mm) * magnification
         edge_mm = detector_mm * math.tan(math.asin(self.field_mm / 2 / axis_mm))
         offset_mm = 0.42 * edge_mm if self.half_fan else 0.0
         turns = 0.58 if self.short_scan and not self.half_fan else 1.0
@@ -67,7 +69,7 @@ class Scanner:
     detector_blur_mm: float = 0.5
     ring_strength: float = 0.002  # SD of the uncorrected gain of detector columns
     flex: float = 0.0  # size of line-integral errors that drift with the gantry: bowtie wobble, lag
-    smoothing: float = 0.5  # of the ramp filter
+    smoothing: float = 0.5  # of the ramp filter; below zero it sharpens, as finer detector columns would
     extrapolation: float = 0.3  # of truncated views
     crops_cone: bool = True  # whether the part of the end slices that some views miss is blanked
     level_restored: float = 0.0  # share of the error in the mean tissue level that phantom calibration removes
@@ -75,13 +77,13 @@ class Scanner:
     offset_hu: float = 0.0
 
 
-def random_scanner(rng: np.random.Generator) -> Scanner:
-    """A fifth are well corrected and calibrated, a third partly corrected, and the rest not at all."""
+def random_scanner(rng: np.random.Generator, good_share: float = 0.2) -> Scanner:
+    """`good_share` are well corrected and calibrated. Of the rest, nearly half are partly corrected."""
 
     def log_uniform(low: float, high: float) -> float:
         return math.exp(rng.uniform(math.log(low), math.log(high)))
 
-    quality = rng.choice(["good", "partial", "raw"], p=[0.2, 0.35, 0.45])
+    quality = rng.choice(["good", "partial", "raw"], p=[good_share, *np.array([7, 9]) / 16 * (1 - good_share)])
     good = quality == "good"
     removed = {"good": rng.uniform(0.95, 1.02), "partial": rng.uniform(0.5, 1.05), "raw": 0.0}[quality]
     drift = 0.008 if good else rng.choice([0.02, 0.08])
@@ -96,11 +98,11 @@ def random_scanner(rng: np.random.Generator) -> Scanner:
         scatter_model_error=log_uniform(0.9, 1.1) if good or rng.random() < 0.5 else log_uniform(0.6, 1.6),
         hardening_removed=1.0 if good else float(rng.random() < 0.5),
         mineral_response=rng.normal(0.99, 0.03),
-        photons_per_mm2=log_uniform(1.5e6, 1e8),
+        photons_per_mm2=log_uniform(1.2e6, 1e8),
         detector_blur_mm=rng.uniform(0, 1.0),
         ring_strength=log_uniform(2e-4, 2e-3 if good else 8e-3),
         flex=log_uniform(0.002, 0.02 if good else 0.15) * (rng.random() < 0.5),
-        smoothing=rng.uniform(0, 1),
+        smoothing=rng.uniform(-0.7, 1),
         extrapolation=rng.uniform(0.25, 0.6) if good else rng.uniform(0.02, 0.6),
         crops_cone=rng.random() < 0.6,
         level_restored=1.0 if good else rng.uniform(0.3, 1.1) * (rng.random() < 0.25),

@@ -36,7 +36,7 @@ def card_for(start: ModelCard | None, cases: dict[str, list[StoredCase]], settin
         training=f"EPC3DDiff {__version__}, {settings.preset} preset, {origin}; "
         f"equivariance weight {settings.equivariance_weight}.",
         limits=limits,
-        scope=widened(start.scope if start else {}, (one.facts()["traits"] for one in cases["train"])),
+        scope=widened(start.scope if start else {}, (one.facts.traits for one in cases["train"])),
     )
 
 

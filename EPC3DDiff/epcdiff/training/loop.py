@@ -12,8 +12,8 @@ import torch
 
 from epcdiff.errors import EpcdiffError
 from epcdiff.progress import Reporter
-from epcdiff.training.batches import balanced_draw
 from epcdiff.training.optimiser import annealed, make_optimisers
+from epcdiff.training.pool import CasePool
 from epcdiff.training.run_folder import RunFolder
 from epcdiff.training.settings import STAGES
 from epcdiff.training.stages import STAGE_TYPES, Stage
@@ -59,7 +59,9 @@ class StageLoop:
         self._share_before = sum(lengths.get(earlier, 0) for earlier in STAGES[: STAGES.index(name)]) / sum(
             lengths.values()
         )
+        self._pool = CasePool(cases["train"])
         self._losses: dict[str, list[float]] = defaultdict(list)
+        self._unread: dict[int, dict[str, torch.Tensor]] = {}  # by step
 
     def train(self, on_best: Callable[[], None]) -> bool:
         """Whether the stage was finished, rather than stopped. `on_best` is called after each best validation."""
@@ -68,6 +70,7 @@ class StageLoop:
         while True:
             share = self._share_done()
             if share * VALIDATIONS_PER_STAGE >= position.validations:
+                self._read_losses()
                 began = time.monotonic()
                 if self._validate(share):
                     on_best()
@@ -84,14 +87,17 @@ class StageLoop:
                 now,
             )
             if int(self._share_done() * LOSS_POINTS_PER_STAGE) > int(share * LOSS_POINTS_PER_STAGE):
+                self._read_losses()
                 self._record(
                     "loss", self._share_done(), terms={name: fmean(values) for name, values in self._losses.items()}
                 )
                 self._losses.clear()
             if now - reported > PROGRESS_SECONDS:
+                self._read_losses()
                 self._reporter.progress("Training", self._share_before + share * self._share_of_run, 1)
                 reported = now
             if self._team.leads and (stop or now - saved > CHECKPOINT_SECONDS):
+                self._read_losses()
                 self._state.remember(self._optimisers)
                 self._state.write(self._run)
                 saved = now
@@ -113,26 +119,33 @@ class StageLoop:
         settings, team, step = self._state.settings, self._team, self._state.position.step
         rng = np.random.default_rng([settings.seed, STAGES.index(self._name), step, team.rank])
         first_slot = (step * team.size + team.rank) * settings.batch_size
-        cases = balanced_draw(self._cases["train"], settings.batch_size, first_slot, rng)
+        cases = self._pool.draw(settings.batch_size, first_slot, rng)
         terms = synchronised(cases, step // self._steps_per_epoch, rng)
         self._stage.zero_grad()
         terms["total"].backward()
         size = torch.nn.utils.clip_grad_norm_(self._stage.parameters(), 1.0)
-        values = {name: term.item() for name, term in terms.items()}
-        if not size.isfinite() or not math.isfinite(values["total"]):
-            broken = [name for name, value in values.items() if name != "total" and not math.isfinite(value)]
-            raise EpcdiffError(
-                f"The {broken[0] + ' loss' if broken else 'gradient'} is not finite at step {step} of the "
-                f"{self._name} stage. The last checkpoint is kept; start again with a lower learning rate."
-            )
+        self._unread[step] = {name: term.detach() for name, term in terms.items()} | {"gradient": size}
         for optimiser in self._optimisers:
             optimiser.param_groups[0]["lr"] = settings.learning_rate * (annealed(share) if settings.anneal else 1)
             optimiser.step()
         for average, weight in zip(self._averaged.parameters(), self._stage.parameters(), strict=True):
             average.detach().lerp_(weight.detach(), max(0.005, 9 / (10 + step)))
-        for name, value in values.items():
-            self._losses[name].append(value)
         self._state.position.step += 1
+
+    def _read_losses(self) -> None:
+        """Not at each step, since that waits for a GPU; but always before the weights are used or saved."""
+        for step, terms in self._unread.items():
+            values = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+            if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+                name = next((name for name in broken if name != "total"), "total")
+                raise EpcdiffError(
+                    f"The {name if name == 'gradient' else name + ' loss'} is not finite at step {step} of the "
+                    f"{self._name} stage. The last checkpoint is kept; start again with a lower learning rate."
+                )
+            del values["gradient"]
+            for name, value in values.items():
+                self._losses[name].append(value)
+        self._unread.clear()
 
     def _validate(self, share: float) -> bool:
         position, error_hu = self._state.position, mean_error_hu(self._averaged, self._cases["validation"], self._team)

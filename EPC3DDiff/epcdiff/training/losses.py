@@ -1,7 +1,6 @@
 """The terms of Eq. 8 to 10. Each is a mean over the voxels that `weights` mark."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from epcdiff.model.resampling import Box
 from epcdiff.physics.backends import make_projector
 from epcdiff.physics.equivariance import equivariance_loss, rise_mm, room_to_turn
 from epcdiff.physics.geometry import Grid, ScanGeometry
@@ -17,13 +17,14 @@ from epcdiff.tensors import blurred
 from epcdiff.training.batches import Patches
 from epcdiff.training.measured import has_projections, read_projections
 from epcdiff.training.settings import Settings
+from epcdiff.training.store import StoredCase
 
 DETECTOR_BINNING = 4
 VIEWS_PER_TURN = 256
 
 
-def weighted_mean(values: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    return (values * weights).mean() / weights.mean().clamp(min=1e-3)
+def weighted_mean(values: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...] | None = None) -> torch.Tensor:
+    return (values * weights).mean(axes) / weights.mean(axes).clamp(min=1e-3)
 
 
 def huber(error: torch.Tensor, linear_beyond: float) -> torch.Tensor:
@@ -31,10 +32,12 @@ def huber(error: torch.Tensor, linear_beyond: float) -> torch.Tensor:
     return functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=linear_beyond)
 
 
-def tissue_bias(error: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def tissue_bias(
+    error: torch.Tensor, ct: torch.Tensor, weights: torch.Tensor, axes: tuple[int, ...] | None = None
+) -> torch.Tensor:
     """The size of the mean error in bone, plus that in soft tissue. Dose follows these, and hedging biases them."""
-    tissues = ct > 1.15, (ct - 1).abs() <= 0.15
-    return torch.stack([weighted_mean(error, weights * tissue).abs() for tissue in tissues]).sum()
+    bone, soft = (weighted_mean(error, weights * tissue, axes) for tissue in (ct > 1.15, (ct - 1).abs() <= 0.15))
+    return bone.abs() + soft.abs()
 
 
 def edge_loss(error: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
@@ -55,24 +58,40 @@ def projection_equivariance(
     sct: torch.Tensor, patches: Patches, spacing_zyx_mm: tuple[float, ...], settings: Settings, rng: np.random.Generator
 ) -> torch.Tensor:
     """Eq. 6 for a batch. Where the CT is not the truth for the CBCT, the sCT is taken to equal it."""
-    losses = []
     compared = torch.lerp(patches.ct, sct, patches.weights)
-    for one, ct, probes, (source, box) in zip(compared, patches.ct, patches.probes, patches.sources, strict=True):
-        angles_rad = np.radians(rng.uniform(-1, 1, settings.rotations) * settings.max_rotation_degrees).tolist()
+    losses, computed = [], []
+    for index, (source, box) in enumerate(patches.sources):
         if has_projections(source.case.folder):
-            whole = source.volumes()[1].to(one.device)
-            whole[box] = (one[0] - probes.sum(dim=0))[tuple(slice(side.stop - side.start) for side in box)]
-            grid = Grid(tuple(whole.shape), tuple(source.facts()["spacing_zyx_mm"]))
-            measured, geometry = read_projections(source.case.folder, grid)
-            losses.append(_loss(whole, grid, measured.to(one.device), geometry, angles_rad, settings))
-            continue
-        # Binned columns are far apart, so the images are smoothed to match, with room for that to spread.
-        pair = blurred(functional.pad(torch.cat([one, ct]), (DETECTOR_BINNING,) * 4), [DETECTOR_BINNING / 2] * 2)
-        grid = Grid(tuple(pair.shape[1:]), spacing_zyx_mm)
-        geometry = scan_of(grid, settings)
-        projections = _projector(geometry, grid, one.device, settings.projector)(pair[1].detach())
-        losses.append(_loss(pair[0], grid, projections, geometry, angles_rad, settings))
+            patch = compared[index, 0] - patches.probes[index].sum(dim=0)
+            losses.append(_against_measured(patch, source, box, settings, rng))
+        else:
+            computed.append(torch.cat([compared[index], patches.ct[index]]))
+    if computed and settings.beam == "fan":  # Each slice is projected alone, so the patches can go end to end.
+        losses += [_against_computed(torch.cat(computed, dim=1), spacing_zyx_mm, settings, rng)] * len(computed)
+    else:
+        losses += [_against_computed(pair, spacing_zyx_mm, settings, rng) for pair in computed]
     return torch.stack(losses).mean()
+
+
+def _against_measured(
+    patch: torch.Tensor, source: StoredCase, box: Box, settings: Settings, rng: np.random.Generator
+) -> torch.Tensor:
+    whole = source.volumes()[1].to(patch.device)
+    whole[box] = patch[tuple(map(slice, whole[box].shape))]
+    grid = Grid(tuple(whole.shape), tuple(source.facts.spacing_zyx_mm))
+    measured, geometry = read_projections(source.case.folder, grid)
+    return _loss(whole, grid, measured.to(patch.device), geometry, settings, rng)
+
+
+def _against_computed(
+    sct_and_ct: torch.Tensor, spacing_zyx_mm: tuple[float, ...], settings: Settings, rng: np.random.Generator
+) -> torch.Tensor:
+    # Binned columns are far apart, so the images are smoothed to match, with room for that to spread.
+    sct, ct = blurred(functional.pad(sct_and_ct, (DETECTOR_BINNING,) * 4), [DETECTOR_BINNING / 2] * 2)
+    grid = Grid(tuple(ct.shape), spacing_zyx_mm)
+    geometry = scan_of(grid, settings)
+    projections = _projector(geometry, grid, ct.device, settings.projector)(ct.detach())
+    return _loss(sct, grid, projections, geometry, settings, rng)
 
 
 def scan_of(grid: Grid, settings: Settings) -> ScanGeometry:
@@ -101,9 +120,10 @@ def _loss(
     grid: Grid,
     projections: torch.Tensor,
     geometry: ScanGeometry,
-    angles_rad: Sequence[float],
     settings: Settings,
+    rng: np.random.Generator,
 ) -> torch.Tensor:
+    angles_rad = np.radians(rng.uniform(-1, 1, settings.rotations) * settings.max_rotation_degrees).tolist()
     room = room_to_turn(grid, abs(rise_mm(geometry, math.radians(settings.max_rotation_degrees))))
     subset = geometry.every(max(1, len(projections) // settings.views))
     return equivariance_loss(

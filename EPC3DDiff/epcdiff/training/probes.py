@@ -1,6 +1,7 @@
 """Small things that training hides in both images of a pair, to check that the model hands them back.
 
 Under L1 alone a model gains by flattening soft tissue, and a lesion would go with the noise and the shading.
+Images are (..., z, y, x).
 """
 
 import math
@@ -11,48 +12,56 @@ import torch
 
 from epcdiff.physics.geometry import Grid
 from epcdiff.physics.randomness import smooth_noise
-from epcdiff.tensors import blurred
+from epcdiff.tensors import blurred, sent
 
 SURROUNDINGS_MM = 8.0
 STRONG_PROBE_REACH_MM = 7.0
+VOXELS_PER_STRONG_PROBE = 25_000
+VOLUME_AXES = (-3, -2, -1)
 
 
 def faint_probes(ct: torch.Tensor, spacing_zyx_mm: Sequence[float], rng: np.random.Generator) -> torch.Tensor:
-    """Bright and dark, about a centimetre wide, in soft tissue. Were they dense, a model would spot the pattern."""
-    field = smooth_noise(Grid(tuple(ct.shape), tuple(spacing_zyx_mm)), rng.uniform(6, 14), rng)
-    blobs = field.sign() * (4 * (field.abs() - rng.uniform(1.3, 2))).clamp(0, 1)
+    """Bright and dark, about a centimetre wide, in soft tissue. Were they dense, a model would come to expect them."""
+    end_to_end = Grid(tuple(ct.flatten(0, -3).shape), tuple(spacing_zyx_mm))
+    field = smooth_noise(end_to_end, rng.uniform(6, 14), rng, ct.device).view(ct.shape)
+    blobs = field.sign() * (4 * (field.abs() - rng.uniform(1.6, 2.3))).clamp(0, 1)
     return rng.uniform(0.035, 0.09) * blobs * _is_soft(ct)
 
 
 def strong_probes(ct: torch.Tensor, spacing_zyx_mm: Sequence[float], rng: np.random.Generator) -> torch.Tensor:
     """A few markers, air pockets and gratings in soft tissue, each only voxels wide."""
-    probes, axes_mm = torch.zeros_like(ct), Grid(tuple(ct.shape), tuple(spacing_zyx_mm)).axes_mm
-    reach = [math.ceil(STRONG_PROBE_REACH_MM / step) for step in spacing_zyx_mm]
-    for centre in rng.integers(ct.shape, size=(rng.integers(9), 3)).tolist():
-        box = tuple(slice(max(at - by, 0), at + by + 1) for at, by in zip(centre, reach, strict=True))
-        z, y, x = (
-            axis[side] - axis[at] + rng.uniform(-0.6, 0.6) for axis, side, at in zip(axes_mm, box, centre, strict=True)
-        )
-        z, y = z[:, None, None], y[:, None]
-        from_centre_mm, kind = (z**2 + y**2 + x**2).sqrt(), rng.choice(["marker", "air", "bars"], p=[0.35, 0.5, 0.15])
-        if kind == "marker":
-            probe = rng.uniform(1, 4) * (0.5 + 2 * (rng.uniform(0.8, 1.5) - from_centre_mm)).clamp(0, 1)
-        elif kind == "air":
-            probe = -(ct[box] + probes[box]) * (0.5 + 2 * (rng.uniform(1.5, 3.5) - from_centre_mm)).clamp(0, 1)
-        else:
-            angle, period_mm = rng.uniform(0, math.pi), rng.uniform(2.2, 5)
-            bars = (0.5 + torch.cos((x * math.cos(angle) + y * math.sin(angle)) * math.tau / period_mm)).clamp(0, 1)
-            probe = rng.uniform(0.4, 1.8) * bars * (z.abs() < rng.uniform(1, 5)) * (y.hypot(x) < rng.uniform(4, 7))
-        probes[box] += probe * _is_soft(ct[box] + probes[box])
-    return probes
+    count, shape = math.ceil(ct.numel() / VOXELS_PER_STRONG_PROBE), ct.flatten(0, -3).shape
+
+    def drawn(values: np.ndarray) -> torch.Tensor:
+        return sent(torch.tensor(values.tolist()), ct.device).view(-1, 1, 1, 1)
+
+    def uniform(low: float, high: float) -> torch.Tensor:
+        return drawn(rng.uniform(low, high, count))
+
+    index, offsets_mm = ct.new_zeros((), dtype=torch.long), []
+    for axis, (size, step) in enumerate(zip(shape, spacing_zyx_mm, strict=True)):
+        reach = math.ceil(STRONG_PROBE_REACH_MM / step)
+        steps = torch.arange(-reach, reach + 1, device=ct.device).view(-1, *[1] * (2 - axis))
+        index = index * size + (drawn(rng.integers(size, size=count)) + steps) % size
+        offsets_mm.append(steps * step + uniform(-0.6, 0.6))
+    z, y, x = offsets_mm
+    from_centre_mm, angle, kind = (z**2 + y**2 + x**2).sqrt(), uniform(0, math.pi), uniform(0, 1)
+    marker = uniform(1, 4) * (0.5 + 2 * (uniform(0.8, 1.5) - from_centre_mm)).clamp(0, 1)
+    air = -1.1 * (0.5 + 2 * (uniform(1.5, 3.5) - from_centre_mm)).clamp(0, 1)
+    bars = (0.5 + torch.cos((x * angle.cos() + y * angle.sin()) * math.tau / uniform(2.2, 5))).clamp(0, 1)
+    grating = uniform(0.4, 1.8) * bars * (z.abs() < uniform(1, 5)) * (y.hypot(x) < uniform(4, 7))
+    each = marker.where(kind < 0.4, air.where(kind < 0.87, grating))
+    probes = ct.new_zeros(ct.numel()).index_add_(0, index.flatten(), each.flatten()).view(ct.shape)
+    return torch.maximum(probes, -ct) * _is_soft(ct)
 
 
 def lost_contrast(error: torch.Tensor, probes: torch.Tensor, spacing_zyx_mm: Sequence[float]) -> torch.Tensor:
-    """The share of the probes' contrast against their surroundings that an image with this `error` lacks."""
+    """For each volume, the share of the probes' contrast against their surroundings that this `error` takes away."""
     against_surroundings = probes - blurred(probes, [SURROUNDINGS_MM / step for step in spacing_zyx_mm])
-    limit = 3 * probes.abs().max()  # A larger error is that of something else, such as a tooth nearby.
+    limit = 3 * probes.abs().amax(VOLUME_AXES, keepdim=True)  # A larger error is that of, say, a tooth nearby.
+    lost = -(error.clamp(-limit, limit) * against_surroundings).sum(VOLUME_AXES)
     # Something is added below, so that a few stray voxels of a probe do not count as much as many whole ones.
-    return -(error.clamp(-limit, limit) * against_surroundings).sum() / ((probes * against_surroundings).sum() + 0.1)
+    return lost / ((probes * against_surroundings).sum(VOLUME_AXES) + 0.1)
 
 
 def _is_soft(ct: torch.Tensor) -> torch.Tensor:

@@ -52,7 +52,7 @@ def train(
             state = State.read(run, team.device)
             state.settings = replace(state.settings, epochs=settings.epochs, minutes=settings.minutes)
         else:
-            state = State.starting_with(_first_model(start, settings).to(team.device), settings, "")
+            state = State.starting_with(first_model(start, settings).to(team.device), settings, "")
         splits = split_cases(cases, state.settings.seed)
         if resuming and state.cases != fingerprint(splits):
             raise InputError(
@@ -77,12 +77,15 @@ def train(
         try:
             if not resuming:
                 _begin(state, prepared, not isinstance(start, Architecture | None), run, team)
-            return _Run(state, prepared, run, team, reporter).go_on()
+            finished = Run(state, prepared, run, team, reporter).go_on()
         except torch.cuda.OutOfMemoryError as error:
             raise EpcdiffError("The GPU ran out of memory; train with a smaller batch size, or on the CPU.") from error
+        if finished and team.leads:
+            shutil.rmtree(run.prepared)
+        return finished
 
 
-def _first_model(start: Architecture | PathLike | None, settings: Settings) -> Model:
+def first_model(start: Architecture | PathLike | None, settings: Settings) -> Model:
     if not isinstance(start, Architecture | None):
         model = load_model(start)
         if preset_of(model.architecture) != settings.preset:
@@ -122,7 +125,9 @@ def _begin(state: State, cases: Splits, fine_tuning: bool, run: RunFolder, team:
         state.write(run)
 
 
-class _Run:
+class Run:
+    """The stages in turn, from wherever `state` stands, on cases that are prepared already."""
+
     def __init__(self, state: State, cases: Splits, run: RunFolder, team: Team, reporter: Reporter) -> None:
         self._state, self._cases, self._run, self._team, self._reporter = state, cases, run, team, reporter
 
@@ -178,7 +183,6 @@ class _Run:
         with staged(run.results) as partial:
             partial.write_text(json.dumps(results, indent=2), encoding="utf-8")
         self._reporter.record("results", **results)
-        shutil.rmtree(run.prepared)
 
     def _write_model(self, figures: dict[str, str]) -> None:
         state, error_hu = self._state, self._state.position.result_hu

@@ -23,7 +23,7 @@ class Settings:
         default_factory=lambda: {"shading": 0.6, "autoencoder": 0.1, "diffusion": 1.0, "uncertainty": 0.1}
     )
     batch_size: int = 2  # cases per step and process
-    patches_per_case: int = 4
+    patches_per_case: int = 2
     patch_shapes_zyx: tuple[tuple[int, ...], ...] = ((12, 80, 80), (18, 64, 64))
     optimiser: str = "muon"
     learning_rate: float = 2e-3
@@ -34,7 +34,7 @@ class Settings:
     bias_weight: float = 0.15  # of the mean error in bone and in soft tissue
     edge_weight: float = 0.1
     laplacian_weight: float = 0.03
-    contrast_weight: float = 0.15  # of the squared share of faint structure that is lost
+    contrast_weight: float = 0.15  # of the squared share of faint structure that is lost or exaggerated
     equivariance_weight: float = 0.1  # as a share of the other terms
     equivariance_interval: int = 10  # in epochs
     rotations: int = 2
@@ -62,6 +62,7 @@ PRESETS = {
     "paper": (
         Architecture(
             downsampling=2,
+            latent_channels=4,
             unet_widths=(64, 128, 256, 512),
             embedding_size=256,
             norm_groups=8,
@@ -101,5 +102,7 @@ def preset_settings(preset: str = "fast", fine_tuning: bool = False, **changes: 
     settings = PRESETS[preset][1]
     if fine_tuning:
         lengths = {stage: length for stage, length in settings.stage_lengths.items() if stage != "autoencoder"}
+        if "shading" in lengths:  # That is where scanners differ most.
+            lengths["shading"] = 1.2
         settings = replace(settings, stage_lengths=lengths, learning_rate=min(settings.learning_rate, 4e-4))
     return replace(settings, **changes)

@@ -12,10 +12,12 @@ from epcdiff.devices import mixed_precision
 from epcdiff.model.autoencoder import WINDOW_TOP, normalised
 from epcdiff.model.diffusion import noise_from_clean, noised, sample_ddim
 from epcdiff.model.inference import Sampling, infer
+from epcdiff.model.layers import extended_along_z
 from epcdiff.model.network import Model
-from epcdiff.model.shading import OVERVIEW_MM
+from epcdiff.model.shading import OVERVIEW_MM, corrected
 from epcdiff.physics.randomness import white_noise
-from epcdiff.training.batches import Patches, draw_patches, overview_pair
+from epcdiff.tensors import sent
+from epcdiff.training.batches import Patches, draw_patches, overview_pairs
 from epcdiff.training.losses import (
     edge_loss,
     huber,
@@ -24,7 +26,8 @@ from epcdiff.training.losses import (
     tissue_bias,
     weighted_mean,
 )
-from epcdiff.training.probes import faint_probes, lost_contrast
+from epcdiff.training.pool import alike_groups
+from epcdiff.training.probes import VOLUME_AXES, faint_probes, lost_contrast
 from epcdiff.training.settings import Settings
 from epcdiff.training.store import StoredCase
 
@@ -32,6 +35,7 @@ Terms = dict[str, torch.Tensor]
 SHARE_AT_LAST_TIMESTEP = 0.75
 LARGE_ERROR_WEIGHT = 8.0
 FIRST_PASS_WEIGHT = 0.2
+STRONG_PROBE_WEIGHT = 2.0
 OVERVIEW_SPACING_MM = (OVERVIEW_MM,) * 3
 
 
@@ -71,33 +75,33 @@ class ShadingStage(Stage):
         return [model.shading, model.refinement] if model.shading and model.refinement else []
 
     def forward(self, cases: Sequence[StoredCase], epoch: int, rng: np.random.Generator) -> Terms:
-        each = torch.stack([self._terms(overview_pair(case, self.settings, rng), rng) for case in cases])
-        l1, large, first_pass, bias, contrast = each.mean(dim=0)
+        batches = (overview_pairs(group, self.settings, rng, self.model.device) for group in alike_groups(cases))
+        l1, large, first_pass, bias, contrast = torch.cat([self._terms(pairs, rng) for pairs in batches]).mean(dim=0)
         total = l1 + LARGE_ERROR_WEIGHT * large + FIRST_PASS_WEIGHT * first_pass
         total = total + self.settings.bias_weight * bias + self.settings.contrast_weight * contrast
         return {"total": total, "l1": l1, "huber": large, "first pass": first_pass, "bias": bias, "contrast": contrast}
 
     def error_hu(self, case: StoredCase) -> float:
-        cbct, ct, mask = case.overview()
+        cbct, ct, mask = case.overview().to(self.model.device)
         error = self.model.estimate_shading(cbct, tuple(cbct.shape)).removed_from(cbct) - ct
         return 1000 * float(weighted_mean(error.abs(), mask))
 
-    def _terms(self, pair: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        shading, refinement = self.trained
-        probes = faint_probes(pair[1], OVERVIEW_SPACING_MM, rng) * pair[2] * bool(self.settings.contrast_weight)
-        (cbct, ct, weights), probes = pair.to(self.model.device), probes.to(self.model.device)
+    def _terms(self, pairs: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        """(scan, term)"""
+        (shading, refinement), (cbct, ct, weights) = self.trained, pairs
+        probes = faint_probes(ct, OVERVIEW_SPACING_MM, rng) * weights * bool(self.settings.contrast_weight)
         with mixed_precision(self.model.device):
             first = shading(cbct)
             # The first pass is too smooth to touch a probe, and its gain says how faint this scanner would show one.
-            probed = cbct + probes * (-first[0].detach()).exp()
+            probed = cbct + probes * (-first[:, 0].detach()).exp()
             second = refinement(probed, first)
-        first_error = (first[0].exp() * cbct + first[1] - ct) * weights
-        error = (second[0].exp() * probed + second[1] - (ct + probes)) * weights
-        tissue = (weights * (ct > 0.1)).sum().clamp(min=100)
-        first_pass = first_error.abs().sum() + LARGE_ERROR_WEIGHT * huber(first_error, 0.3).sum()
-        sums = torch.stack([error.abs().sum(), huber(error, 0.3).sum(), first_pass])
-        contrast = lost_contrast(error, probes, OVERVIEW_SPACING_MM).relu().square()
-        return torch.stack([*(sums / tissue), tissue_bias(error, ct, weights), contrast])
+        first_error = (corrected(cbct, first) - ct) * weights
+        error = (corrected(probed, second) - (ct + probes)) * weights
+        tissue = (weights * (ct > 0.1)).sum(VOLUME_AXES).clamp(min=100)
+        sizes = error.abs(), huber(error, 0.3), first_error.abs() + LARGE_ERROR_WEIGHT * huber(first_error, 0.3)
+        means = [size.sum(VOLUME_AXES) / tissue for size in sizes]
+        contrast = lost_contrast(error, probes, OVERVIEW_SPACING_MM).square()
+        return torch.stack([*means, tissue_bias(error, ct, weights, VOLUME_AXES), contrast], dim=1)
 
 
 class AutoencoderStage(Stage):
@@ -138,10 +142,10 @@ class DiffusionStage(Stage):
         with mixed_precision(model.device):
             with torch.no_grad():
                 cbct_latent, ct_latent = model.autoencoder.encode(patches.cbct), model.autoencoder.encode(patches.ct)
-            noise = white_noise(ct_latent.shape, rng).to(model.device)
+            noise = white_noise(ct_latent.shape, rng, model.device)
             noisy = noised(ct_latent, noise, alpha_bar)
             latent = model.denoiser(noisy, t, cbct_latent, patches.context)
-            sct = model.decode(latent, cbct_latent, patches.context, patches.cbct)
+            sct = model.decode(latent, cbct_latent, patches.context, extended_along_z(patches.cbct))
 
         predicts_noise, factor = model.architecture.prediction == "noise", model.architecture.downsampling
         missed = noise_from_clean(noisy, latent, alpha_bar) - noise if predicts_noise else latent - ct_latent
@@ -158,8 +162,10 @@ class DiffusionStage(Stage):
         if settings.bias_weight:
             terms["bias"] = tissue_bias(error, patches.ct, weights)
         if settings.contrast_weight:
-            lost = [lost_contrast(sct - patches.ct, probes, spacing_mm) for probes in patches.probes.split(1, dim=1)]
-            terms["contrast"] = torch.stack(lost).relu().square().sum()
+            faint, strong = lost_contrast(sct - patches.ct, patches.probes, spacing_mm).unbind(1)
+            # A scanner dims a real marker more than it is made to dim a probe, so only faint ones can be overdone.
+            misses = functional.leaky_relu(faint, 0.7).square() + STRONG_PROBE_WEIGHT * strong.relu().square()
+            terms["contrast"] = misses.mean()
         weight_of = {name: getattr(settings, f"{name}_weight") for name in terms if name != "diffusion"}
         total = sum((weight * terms[name] for name, weight in weight_of.items()), terms["diffusion"])
         if settings.equivariance_weight and epoch % settings.equivariance_interval == 0:
@@ -178,7 +184,7 @@ class DiffusionStage(Stage):
         t = rng.integers(1, architecture.timesteps + 1, count)
         if architecture.sampling_steps == 1:  # Then most of the training goes to the one step that is used.
             t[rng.random(count) < SHARE_AT_LAST_TIMESTEP] = architecture.timesteps
-        return torch.tensor(t.tolist(), device=self.model.device)
+        return sent(torch.tensor(t.tolist()), self.model.device)
 
 
 class UncertaintyStage(Stage):
@@ -197,18 +203,19 @@ class UncertaintyStage(Stage):
         with mixed_precision(model.device):
             with torch.no_grad():
                 cbct_latent = model.autoencoder.encode(patches.cbct)
-                noise = white_noise(cbct_latent.shape, rng).to(model.device)
+                noise = white_noise(cbct_latent.shape, rng, model.device)
                 latent = sample_ddim(
                     denoise, cbct_latent, noise, model.denoiser.schedule, model.architecture.sampling_steps
                 )
-                sct = model.decode(latent, cbct_latent, patches.context, patches.cbct).clamp(min=0)
+                sct = model.decode(latent, cbct_latent, patches.context, extended_along_z(patches.cbct)).clamp(min=0)
             expected = model.error_estimator(sct, patches.cbct, patches.context)
         loss = weighted_mean((sct - patches.ct).abs() / expected + (1000 * expected).log(), patches.weights)
         return {"total": loss, "likelihood": loss}
 
     def error_hu(self, case: StoredCase) -> float:
         """The constant error that would be as likely as the predicted ones."""
-        return float((self.forward([case], 0, np.random.default_rng(0))["total"] - 1).exp())
+        rng = np.random.default_rng(case.patch_centres_zyx[0])  # Its own, or every case would be varied alike.
+        return float((self.forward([case], 0, rng)["total"] - 1).exp())
 
 
 STAGE_TYPES: dict[str, type[Stage]] = {

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import SimpleITK as sitk
@@ -14,11 +17,12 @@ from epcdiff.files import staged
 from epcdiff.model.inference import overview_of
 from epcdiff.model.resampling import Box, resized, shape_at
 from epcdiff.model.scope import traits_of
+from epcdiff.model.shading import OVERVIEW_MULTIPLES
 from epcdiff.model.working_grid import FieldCrop
 from epcdiff.physics.geometry import Grid
 from epcdiff.physics.scanners import Protocol, random_scanner
 from epcdiff.physics.simulation import simulate
-from epcdiff.tensors import to_array, to_tensor
+from epcdiff.tensors import sent, to_array, to_tensor
 from epcdiff.training.cohorts import Case
 from epcdiff.training.measured import has_projections, read_projections
 from epcdiff.volumes.hu import hounsfield_array
@@ -26,9 +30,20 @@ from epcdiff.volumes.masks import body_mask
 from epcdiff.volumes.placement import axial_mask, axial_view, mask_on_grid, same_grid
 from epcdiff.volumes.reading import read_image
 
-LAYOUT_VERSION = 1
+Images = tuple[sitk.Image, sitk.Image, sitk.Image | None]  # CBCT, CT and mask
+Part = Literal["overview", "volumes"]
+LAYOUT_VERSION = 2
 PATCH_CENTRES = 2000
 LEVELS = 1000  # Attenuation and mask are stored in thousandths, as int16.
+
+
+@dataclass(frozen=True)
+class Facts:
+    shape_zyx: Sequence[int]
+    spacing_zyx_mm: Sequence[float]
+    overview_shape_zyx: Sequence[int]
+    fills_field: bool
+    traits: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -41,25 +56,49 @@ class StoredCase:
     def overview(self) -> torch.Tensor:
         return self._read("overview")
 
-    def volumes(self, box: Box | None = None) -> torch.Tensor:
-        return self._read("volumes", box)
+    def volumes(self) -> torch.Tensor:
+        return self._read("volumes")
 
+    def levels(self, name: Part, box: Box, device: torch.device) -> torch.Tensor:
+        """A box as it is stored. It may be on `device` already."""
+        z, y, x = box
+        return to_tensor(self._mapped(name)[:, z, y, x])
+
+    @cached_property
     def patch_centres_zyx(self) -> np.ndarray:
         return np.load(self.folder / "centres.npy")
 
-    def facts(self) -> dict:
-        """`shape_zyx`, `spacing_zyx_mm` and `traits`."""
-        return json.loads((self.folder / "facts.json").read_bytes())
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(**json.loads((self.folder / "facts.json").read_bytes()))
 
-    def _read(self, name: str, box: Box | None = None) -> torch.Tensor:
-        stored = np.load(self.folder / f"{name}.npy", mmap_mode="r")
-        return to_tensor(stored[(slice(None), *(box or ()))].astype(np.float32)).div_(LEVELS)
+    @property
+    def batch_shape_zyx(self) -> tuple[int, ...]:
+        """Of the overview, padded as the shading networks take it."""
+        sizes = zip(self.facts.overview_shape_zyx, OVERVIEW_MULTIPLES, strict=True)
+        return tuple(count + -count % multiple for count, multiple in sizes)
+
+    def _mapped(self, name: Part) -> np.ndarray:
+        return np.load(self.folder / f"{name}.npy", mmap_mode="r")
+
+    def _read(self, name: Part) -> torch.Tensor:
+        return to_tensor(self._mapped(name).astype(np.float32)).div_(LEVELS)
+
+
+def stacked(places: Sequence[tuple[StoredCase, Box]], name: Part, device: torch.device) -> torch.Tensor:
+    """(3, batch, z, y, x) from boxes of one size, with zeros where a box reaches past its volume."""
+    volumes = torch.zeros(3, len(places), *(side.stop - side.start for side in places[0][1]), device=device)
+    for index, (case, box) in enumerate(places):
+        part = sent(case.levels(name, box, device), device)
+        _, depth, height, width = part.shape
+        volumes[:, index, :depth, :height, :width] = part
+    return volumes.div_(LEVELS)
 
 
 def truth_weights(volumes: torch.Tensor) -> torch.Tensor:
     """The mask, and the air around it where both scans agree that it is air."""
     cbct, ct, mask = volumes
-    beside_mask = mask.amax(dim=(1, 2), keepdim=True) > 0
+    beside_mask = mask.amax(dim=(-2, -1), keepdim=True) > 0
     return torch.maximum(mask, ((ct < 0.1) & (cbct < 0.3) & beside_mask).float())
 
 
@@ -70,18 +109,26 @@ def stored(case: Case, root: Path, spacing_zyx_mm: tuple[float, ...] | None) -> 
     ]
     key = repr((LAYOUT_VERSION, files, case.simulation, case.slices, spacing_zyx_mm, has_projections(case.folder)))
     folder = root / hashlib.sha256(key.encode()).hexdigest()[:20]
-    if not (folder / "volumes.npy").exists():  # The last file to arrive.
+    if not is_stored(folder):
         try:
-            with staged(folder) as partial:
-                partial.mkdir()
-                _convert(case, partial, spacing_zyx_mm)
+            store_images(case, _images(case), folder, spacing_zyx_mm)
         except InputError as error:
             raise InputError(f"{case.folder}: {error}") from error
     return StoredCase(case, folder)
 
 
-def _convert(case: Case, folder: Path, spacing_zyx_mm: tuple[float, ...] | None) -> None:
-    cbct, ct, mask = _images(case)
+def is_stored(folder: Path) -> bool:
+    return (folder / "volumes.npy").exists()  # The last file to arrive.
+
+
+def store_images(case: Case, images: Images, folder: Path, spacing_zyx_mm: tuple[float, ...] | None) -> None:
+    with staged(folder) as partial:
+        partial.mkdir()
+        _convert(case, images, partial, spacing_zyx_mm)
+
+
+def _convert(case: Case, images: Images, folder: Path, spacing_zyx_mm: tuple[float, ...] | None) -> None:
+    cbct, ct, mask = images
     cbct_hu, ct_hu = hounsfield_array(cbct), hounsfield_array(ct)
     crop = FieldCrop.of(cbct_hu, cbct)
     if has_projections(case.folder):  # They were measured about the centre of the whole grid.
@@ -95,21 +142,22 @@ def _convert(case: Case, folder: Path, spacing_zyx_mm: tuple[float, ...] | None)
     first, stop = (round(occupied[0] + share * (occupied[-1] + 1 - occupied[0])) for share in case.slices)
     inside[:first] = inside[stop:] = False
 
-    native = [crop.attenuation(cbct_hu), crop.attenuation(ct_hu), to_tensor(inside.astype(np.float32))]
+    native = [crop.attenuation(cbct_hu)[:], crop.attenuation(ct_hu)[:], to_tensor(inside.astype(np.float32))]
     overview = torch.stack([overview_of(volume, crop.spacing_zyx_mm) for volume in native])
     shape = shape_at(inside.shape, crop.spacing_zyx_mm, spacing_zyx_mm) if spacing_zyx_mm else (1, 1, 1)
     volumes = torch.stack([resized(volume, shape) for volume in native])
     spacing = (np.multiply(inside.shape, crop.spacing_zyx_mm) / shape).tolist()
-    facts = {"shape_zyx": shape, "spacing_zyx_mm": spacing, "traits": traits_of(overview[0])}
+    fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
+    facts = Facts(shape, spacing, overview.shape[1:], fills_field, traits_of(overview[0]))
     if spacing_zyx_mm and has_projections(case.folder):
         read_projections(case.folder, Grid(shape, tuple(spacing)))  # Fails now rather than hours into the run.
-    (folder / "facts.json").write_text(json.dumps(facts), encoding="utf-8")
+    (folder / "facts.json").write_text(json.dumps(asdict(facts)), encoding="utf-8")
     np.save(folder / "centres.npy", _patch_centres(volumes))
     for name, values in (("overview", overview), ("volumes", volumes)):
         np.save(folder / f"{name}.npy", to_array(values.mul_(LEVELS).round_().clamp_(max=2**15 - 1).short()))
 
 
-def _images(case: Case) -> tuple[sitk.Image, sitk.Image, sitk.Image | None]:
+def _images(case: Case) -> Images:
     ct = read_image(case.ct)
     if case.cbct is None:
         rng = np.random.default_rng([case.simulation, *hashlib.sha256(case.folder.name.encode()).digest()[:4]])

@@ -1,4 +1,4 @@
-"""More scanners from one simulated scan, at almost no cost."""
+"""More scanners from one simulated scan, at almost no cost. Images are (batch, z, y, x)."""
 
 import math
 from collections.abc import Sequence
@@ -7,84 +7,119 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from epcdiff.model.resampling import Box
-from epcdiff.model.shading import OVERVIEW_MM, Shading
+from epcdiff.model.shading import corrected
 from epcdiff.physics.geometry import Grid
 from epcdiff.physics.randomness import smooth_noise, white_noise
-from epcdiff.tensors import blurred
+from epcdiff.tensors import blurred, sent
 from epcdiff.training.store import truth_weights
+
+CLEAN_SHARE = 0.14
+FIELD_GRID = Grid((4, 64, 64), (15.0, 4.0, 4.0))  # Stretched over the scan, so that shading runs along z.
 
 
 @dataclass(frozen=True)
 class Variation:
-    """A pair with its artefacts scaled by `severity`, under extra shading, with extra noise."""
+    """For each pair of a batch: its artefacts scaled by `severity`, under extra shading, with extra noise."""
 
-    severity: float = 1.0
-    fields: torch.Tensor | None = None
-    noise: float = 0.0
-    blur: float = 0.0  # share of a made-up scanner's blur that added structures get
+    severity: torch.Tensor  # zero for a clean CT, which must come through unchanged
+    noise: torch.Tensor
+    fields: torch.Tensor
 
     @classmethod
-    def drawn(cls, overview: torch.Tensor, rng: np.random.Generator) -> "Variation":
-        kind = rng.random()
-        if kind < 0.12:  # A clean CT, which must come through unchanged.
-            return cls(0.0)
-        severity = rng.uniform(0.05, 1.2) if kind < 0.35 else 1.0
-        noise = rng.uniform(0.005, 0.1) * (rng.random() < 0.6)
-        fills_field = float((overview[1] > 0.5).float().mean()) > 0.45
-        if rng.random() > (0.55 if fills_field else 0.15):
-            return cls(severity, None, noise, min(severity, 1))
-        grid = Grid(tuple(overview.shape[1:]), (OVERVIEW_MM / 3, OVERVIEW_MM, OVERVIEW_MM))  # Shading runs along z.
-        gain, offset = (smooth_noise(grid, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
-        if fills_field:  # Scatter scales the rim's contrast with its level; a shifted bowtie only moves the level.
-            rim = _rim(grid, rng)
-            scaled = rim * rng.uniform(0.2, 1)
-            gain, offset = gain + scaled, offset + rim.exp() - scaled.exp()
-        return cls(severity, torch.stack([gain, offset]), noise, min(severity, 1))
+    def drawn(cls, fills_field: Sequence[bool], rng: np.random.Generator, device: torch.device) -> "Variation":
+        count = len(fills_field)
+        kind = rng.random(count)
+        clean = kind < CLEAN_SHARE
+        severity = np.where(kind < CLEAN_SHARE + 0.18, rng.uniform(0.05, 1.2, count), 1) * ~clean
+        noise = np.where(
+            clean, rng.uniform(0, 0.02, count), rng.uniform(0.005, 0.09, count) * (rng.random(count) < 0.4)
+        )
+        fields = torch.zeros(count, 2, *FIELD_GRID.shape_zyx)
+        for index in np.flatnonzero(~clean & (rng.random(count) < np.where(fills_field, 0.45, 0.15))).tolist():
+            fields[index] = _shading(fills_field[index], rng)
+        for index in np.flatnonzero(~clean & (rng.random(count) < 0.3)).tolist():
+            fields[index, 0] += _crescents(rng)
+        return cls(_per_image(severity, device), _per_image(noise, device), sent(fields, device))
 
-    def applied(self, volumes: torch.Tensor, shape_zyx: Sequence[int], box: Box | None = None) -> torch.Tensor:
-        """The varied CBCT, from the `volumes` of a case or of `box` in it."""
+    def repeated(self, times: int) -> "Variation":
+        return Variation(*(one.repeat_interleave(times, dim=0) for one in (self.severity, self.noise, self.fields)))
+
+    def applied(self, volumes: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
+        """The varied CBCT, from CBCT, CT and mask, and from its own `fields` at their voxels."""
         cbct, ct, mask = volumes
-        varied = torch.lerp(cbct, ct, (1 - self.severity) * truth_weights(volumes))
-        if self.fields is not None:
-            varied = Shading(self.fields, tuple(shape_zyx)).removed_from(varied, box)
+        varied = corrected(torch.lerp(cbct, ct, (1 - self.severity) * truth_weights(volumes)), fields)
         return varied.where((cbct > 0) | (mask > 0), 0).clamp_(min=0)
 
-    def noisy(self, cbct: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        return (cbct + self.noise * _noise(cbct, rng)).clamp_(min=0) if self.noise else cbct
-
-    def with_added(
-        self, structure: torch.Tensor, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
+    def noisy(
+        self, cbct: torch.Tensor, ct: torch.Tensor, rng: np.random.Generator
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Both images of a patch, as if the patient had `structure` too."""
-        if self.blur:
-            blur_zyx = [rng.uniform(0.38, 0.62), *[rng.uniform(0.5, 0.9)] * 2]  # in voxels, as simulated scanners have
-            seen = blurred(structure, blur_zyx) * rng.uniform(0.85, 1)
-            return cbct + torch.lerp(structure, seen, self.blur), ct + structure
-        if self.severity == 0:  # A CT's own noise is part of it.
-            structure = structure + rng.uniform(0, 0.02) * _noise(ct, rng) * (ct > 0.3)
-        return cbct + structure, ct + structure
+        """A clean CT's noise is part of it, so both images get that."""
+        noise, clean = self.noise * _noise(cbct, rng), self.severity == 0
+        noise = noise * ((ct > 0.3) | ~clean)
+        return (cbct + noise).clamp_(min=0), ct + noise * clean
+
+    def seen(self, structure: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+        """What these scanners would show of it."""
+        across, in_plane = _uniform(0.38, 0.62, structure, rng), _uniform(0.5, 0.9, structure, rng)  # blur, in voxels
+        share = _uniform(0.85, 1, structure, rng)
+        return torch.lerp(
+            structure, share * blurred(structure, [across, in_plane, in_plane]), self.severity.clamp(max=1)
+        )
 
 
-def _noise(image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+def _per_image(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    return sent(torch.tensor(values.tolist(), dtype=torch.float32), device).view(-1, 1, 1, 1)
+
+
+def _uniform(low: float, high: float, images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    return _per_image(rng.uniform(low, high, len(images)), images.device)
+
+
+def _noise(images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
     """Of about unit SD, as the ramp filter leaves it: hardly smooth, with a grain, and strongest deep inside."""
-    noise = white_noise(image.shape, rng)
-    grain = rng.uniform(0.1, 0.9, 2)
-    if rng.random() < 0.4:  # Streaks, along the rays that were starved of photons.
-        grain[rng.integers(2)] = rng.uniform(0.9, 2.5)
-    noise = blurred(noise - blurred(noise, [rng.uniform(1, 3)] * 2), [rng.uniform(0, 0.5), *grain])
-    _, height, width = image.shape
-    sheared = (torch.arange(width) + (rng.uniform(-1, 1) * torch.arange(height)[:, None]).round().long()) % width
-    noise = noise.gather(2, sheared.expand_as(noise))
-    depth = blurred(image.clamp(max=1), [10, 10])
-    return noise / noise.std() * (0.3 + 0.8 * depth) * (depth > 0.01)
+    (count, _, height, width), device = images.shape, images.device
+    grain = rng.uniform(0.1, 0.9, (2, count))
+    streaky = np.flatnonzero(rng.random(count) < 0.4)  # along the rays that were starved of photons
+    grain[rng.integers(2, size=len(streaky)), streaky] = rng.uniform(0.9, 2.5, len(streaky))
+    noise = white_noise(images.shape, rng, device)
+    noise = noise - blurred(noise, [_uniform(1, 3, images, rng)] * 2)
+    noise = blurred(noise, [_uniform(0.1, 0.5, images, rng), *(_per_image(sigmas, device) for sigmas in grain)])
+    shifts = (_uniform(-1, 1, images, rng) * torch.arange(height, device=device)[:, None]).round().long()
+    noise = noise.gather(3, ((torch.arange(width, device=device) + shifts) % width).expand_as(noise))
+    depth = blurred(images.clamp(max=1), [10, 10])
+    return noise / noise.std(dim=(1, 2, 3), keepdim=True) * (0.3 + 0.8 * depth) * (depth > 0.01)
 
 
-def _rim(grid: Grid, rng: np.random.Generator) -> torch.Tensor:
+def _shading(fills_field: bool, rng: np.random.Generator) -> torch.Tensor:
+    gain, offset = (smooth_noise(FIELD_GRID, rng.uniform(70, 250), rng) * rng.uniform(0, most) for most in (0.13, 0.04))
+    if fills_field:  # Scatter scales the rim's contrast with its level; a shifted bowtie only moves the level.
+        rim = _rim(rng)
+        scaled = rim * rng.uniform(0.2, 1)
+        gain, offset = gain + scaled, offset + rim.exp() - scaled.exp()
+    return torch.stack([gain, offset])
+
+
+def _rim(rng: np.random.Generator) -> torch.Tensor:
     """The log gain of a large body off the bowtie's centre: bright where the field cuts it, dark on the other side."""
-    y, x = (torch.linspace(-1, 1, count) for count in grid.shape_zyx[1:])
-    radius, angle = torch.hypot(y[:, None], x).clamp(max=1), torch.atan2(y[:, None], x)
+    radius, angle = _polar()
     lobes = sum(
         rng.normal(0, 0.45 / order) * torch.cos(order * angle + rng.uniform(0, math.tau)) for order in (1, 2, 3)
     )
     return (radius ** rng.uniform(1.5, 6) * (rng.normal(0, 0.2) + lobes)).clamp(-1.3, 0.8)
+
+
+def _crescents(rng: np.random.Generator) -> torch.Tensor:
+    """The log gain of a bowtie that sags as the gantry turns: a bright arc, and a dark one opposite.
+
+    Well calibrated scanners have them too, so they must not pass for a sign of worse.
+    """
+    radius, angle = _polar()
+    side = torch.cos(angle + rng.uniform(0, math.tau))
+    beyond = (radius - rng.uniform(0.35, 0.8) - rng.normal(0, 0.03) * side) / rng.uniform(0.025, 0.09)
+    return rng.uniform(0.01, 0.08) * side * (torch.exp(-0.5 * beyond**2) + rng.uniform(-0.3, 0.5) * beyond.sigmoid())
+
+
+def _polar() -> tuple[torch.Tensor, torch.Tensor]:
+    """The radius, as a share of the field's, and the angle."""
+    y, x = (torch.linspace(-1, 1, count) for count in FIELD_GRID.shape_zyx[1:])
+    return torch.hypot(y[:, None], x).clamp(max=1), torch.atan2(y[:, None], x)

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 import torch
+from scipy import fft
 
+from epcdiff import devices
 from epcdiff.model.architecture import Architecture
 from epcdiff.model.denoiser import Denoiser
 from epcdiff.model.diffusion import alpha_bars, clean_from_noise, noised, sample_ddim
-from epcdiff.model.layers import convolution, fold, unfold
+from epcdiff.model.layers import AXIAL, CUBE, IN_PLANE, convolution, fold, unfold
 from epcdiff.model.network import Model
 from epcdiff.training.settings import PRESETS
 
@@ -56,7 +59,7 @@ def test_with_a_gaussians_exact_denoiser_the_sampler_follows_the_exact_flow(arch
 
 
 def test_an_untrained_fast_denoiser_gives_the_cbct_at_pure_noise_and_its_input_at_none():
-    denoiser, (noisy, cbct) = Denoiser(Architecture(), 2), torch.randn(2, 1, 4, 4, 4, 4)
+    denoiser, (noisy, cbct) = Denoiser(Architecture(), 2), torch.randn(2, 1, 8, 4, 4, 4)
     context = torch.zeros(1, 2, 4, 4, 4)
     torch.testing.assert_close(denoiser(noisy, torch.tensor([1000]), cbct, context), cbct)
     torch.testing.assert_close(denoiser(noisy, torch.tensor([0]), cbct, context), noisy)
@@ -66,8 +69,17 @@ def test_an_untrained_fast_denoiser_gives_the_cbct_at_pure_noise_and_its_input_a
 def test_the_latent_keeps_every_slice(architecture):
     autoencoder, factor = Model(architecture).autoencoder, architecture.downsampling
     latent = autoencoder.encode(torch.rand(1, 1, 5, 16, 24))
-    assert latent.shape == (1, 4, 5, 16 // factor, 24 // factor)
+    assert latent.shape == (1, architecture.latent_channels, 5, 16 // factor, 24 // factor)
     assert autoencoder.decode(latent).shape == (1, 1, 5, 16, 24)
+
+
+def test_a_new_autoencoder_keeps_the_lowest_frequencies_of_the_cosine_transform():
+    image = 2 * torch.rand(1, 1, 3, 8, 12)
+    spectrum = fft.dctn(image.view(3, 2, 4, 3, 4).numpy(), axes=(2, 4), norm="ortho")
+    lowest = np.add.outer(np.arange(4) ** 2, np.arange(4) ** 2) <= 5
+    expected = fft.idctn(spectrum * lowest[:, None], axes=(2, 4), norm="ortho").reshape(image.shape)
+    autoencoder = Model(Architecture()).autoencoder
+    np.testing.assert_allclose(autoencoder.decode(autoencoder.encode(image)).detach(), expected, atol=1e-5)
 
 
 def test_folding_is_a_pixel_unshuffle_and_can_be_undone():
@@ -77,7 +89,8 @@ def test_folding_is_a_pixel_unshuffle_and_can_be_undone():
 
 
 @pytest.mark.parametrize("slices", [1, 2, 3])
-def test_bfloat16_gradients_are_right_on_thin_volumes(slices):
+def test_bfloat16_gradients_are_right_on_thin_volumes(slices, monkeypatch):
+    monkeypatch.setattr(devices, "has_fast_bfloat16", lambda _: True)
     layer, features = convolution(48, 48), torch.randn(1, slices, 4, 4, 48).movedim(4, 1)
     (exact,) = torch.autograd.grad(layer(features).square().sum(), layer.weight)
     with torch.autocast("cpu", torch.bfloat16):
@@ -86,9 +99,10 @@ def test_bfloat16_gradients_are_right_on_thin_volumes(slices):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 7, 6), (40, 40, 3)])
-def test_a_convolution_and_its_gradients_are_torchs_whichever_kernel_runs(shape):
+@pytest.mark.parametrize("kernel", [CUBE, IN_PLANE, AXIAL, (1, 1, 1)])
+def test_a_convolution_and_its_gradients_are_torchs_whichever_kernel_runs(shape, kernel):
     torch.manual_seed(0)
-    layer, features = convolution(16, 8), torch.randn(1, *shape, 16).movedim(4, 1).requires_grad_()
-    ours, plain = layer(features), torch.conv3d(features, layer.weight, layer.bias, padding=1)
+    layer, features = convolution(16, 8, kernel), torch.randn(1, *shape, 16).movedim(4, 1).requires_grad_()
+    ours, plain = layer(features), torch.conv3d(features, layer.weight, layer.bias, padding="same")
     gradients = [torch.autograd.grad(one.square().mean(), [features, *layer.parameters()]) for one in (ours, plain)]
     torch.testing.assert_close((ours, gradients[0]), (plain, gradients[1]), atol=1e-4, rtol=1e-4)

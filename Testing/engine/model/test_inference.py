@@ -11,7 +11,8 @@ from epcdiff.model import inference
 from epcdiff.model.file import load_model
 from epcdiff.model.inference import Sampling, infer, overview_of
 from epcdiff.model.resampling import resized, resized_slabs, sampled_box
-from epcdiff.model.tiles import Tiling, tiled
+from epcdiff.model.shading import corrected, restrained
+from epcdiff.model.tiles import Tiling, in_pixels, tiled
 from epcdiff.physics.phantoms import sample_scan
 from epcdiff.tensors import to_tensor
 from epcdiff.volumes.hu import hounsfield_array
@@ -27,7 +28,7 @@ def triples(low, high):
 def test_tiles_cover_any_volume_exactly_once(shape, size, halo, blend):
     image = torch.rand(1, 1, shape[0], 2 * shape[1], 2 * shape[2])
     shares = []
-    result = tiled(lambda part: part + 1, [image], Tiling(size, halo, blend), shape, CPU, shares.append)
+    result = tiled(lambda box: image[(..., *in_pixels(box, 2))] + 1, Tiling(size, halo, blend), shape, shares.append)
     torch.testing.assert_close(result, image + 1)
     assert sum(shares) == pytest.approx(1)
 
@@ -41,7 +42,7 @@ def tiled_and_whole(model, cbct, halvings, monkeypatch):
     overview, sampling = overview_of(cbct, (2, 1, 1)), Sampling(2, with_error=True)
     small = [tiling.halved(halvings) for tiling in inference.tilings(model.architecture)]
     results = []
-    for tilings in (small, (WHOLE, WHOLE)):
+    for tilings in (small, [WHOLE] * 3):
         monkeypatch.setattr(inference, "tilings", lambda _, tilings=tilings: tilings)
         results.append(torch.stack(infer(model, cbct, overview, sampling)))
     return results
@@ -85,6 +86,15 @@ def test_a_box_of_an_enlarged_field_is_that_part_of_the_whole():
     fields, box = torch.rand(2, 3, 4, 5), (slice(2, 7), slice(0, 8), slice(12, 20))
     whole = torch.nn.functional.interpolate(fields[None], (9, 16, 20), mode="trilinear")[0]
     torch.testing.assert_close(sampled_box(fields, (9, 16, 20), box), whole[(slice(None), *box)])
+
+
+def test_a_calibrated_scan_is_spared_slight_shifts_and_a_poor_one_is_not():
+    scan, fields = torch.ones(4, 10, 10), torch.zeros(2, 4, 10, 10)
+    fields[1], fields[1, 0] = 0.01, 0.2
+    change = corrected(scan, restrained(fields, scan)) - scan
+    torch.testing.assert_close(change[:2, 0, 0], torch.tensor([0.18, 0]))
+    fields[1, 1:3] = 0.05
+    assert torch.equal(restrained(fields, scan), fields)
 
 
 class TestDevices:

@@ -1,15 +1,11 @@
 import json
 import shutil
-from collections import Counter
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import SimpleITK as sitk
 from tiny_training import SPACING_XYZ_MM, make_cohort, pair
 
 from epcdiff.errors import InputError
-from epcdiff.training.batches import balanced_draw
 from epcdiff.training.cohorts import find_cases, split_cases
 from epcdiff.training.store import stored
 from epcdiff.volumes.cases import write_case
@@ -69,13 +65,6 @@ def test_a_ct_alone_gets_several_simulated_scans(tmp_path):
     body_mm3 = sitk.GetArrayFromImage(sitk.ReadImage(scans[0].mask)).sum() * 4**3
     assert float(first[2].sum()) * 8**3 == pytest.approx(body_mm3, rel=0.15)
     assert (first[0].sum() - second[0].sum()).abs() > 1
-
-
-def test_a_small_cohort_is_drawn_as_often_as_a_large_one():
-    cases = [SimpleNamespace(case=SimpleNamespace(cohort=int(number > 0))) for number in range(50)]
-    rng = np.random.default_rng(0)
-    for step in range(20):
-        assert Counter(one.case.cohort for one in balanced_draw(cases, 2, 2 * step, rng)) == {0: 1, 1: 1}
 
 
 @pytest.mark.parametrize(

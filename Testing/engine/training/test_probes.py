@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from epcdiff.training.probes import faint_probes, lost_contrast, strong_probes
-from epcdiff.training.variation import Variation
 
 SPACING_ZYX_MM = (2.0, 1.0, 1.0)
 
@@ -42,11 +41,3 @@ def test_lost_contrast_is_the_share_of_the_probes_that_is_missing_whatever_the_l
 
 def test_nothing_is_lost_where_there_is_no_probe():
     assert lost_contrast(torch.randn(4, 8, 8), torch.zeros(4, 8, 8), SPACING_ZYX_MM) == 0
-
-
-def test_a_real_scanners_pair_gets_the_same_probes_in_both_images():
-    ct = torch.ones(8, 40, 40)
-    probes = probes_in(ct)
-    probed_cbct, probed_ct = Variation().with_added(probes, 0.9 * ct, ct, np.random.default_rng(0))
-    assert probes.any()
-    torch.testing.assert_close((probed_cbct - 0.9, probed_ct - 1), (probes, probes))

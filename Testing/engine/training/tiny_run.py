@@ -15,6 +15,7 @@ step = loop.StageLoop._step
 
 def watched_step(self, synchronised, share):
     step(self, synchronised, share)
+    self._read_losses()
     weights = sum(weight.double().square().sum().item() for weight in self._state.model.parameters())
     seen = {"rank": self._team.rank, "weights": weights, "loss": self._losses["total"][-1]}
     os.write(sys.stdout.fileno(), f"{json.dumps(seen)}\n".encode())

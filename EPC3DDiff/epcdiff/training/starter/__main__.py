@@ -1,19 +1,19 @@
-"""One step of the starter model's recipe; `make starter` runs them in order. Each resumes where it stopped."""
+"""Simulate scans from CTs and train the starter model on them, at once. It resumes where it stopped."""
 
 import argparse
+import os
 from pathlib import Path
 
 import torch
 
-from epcdiff.training.starter.recipe import RUNS, simulate_cohorts, train_run
+from epcdiff.progress import TerminalReporter
+from epcdiff.training.starter.recipe import make_starter
 
 parser = argparse.ArgumentParser(prog="python -m epcdiff.training.starter", description=__doc__)
-parser.add_argument("step", choices=("simulate", *RUNS))
 parser.add_argument("folder", type=Path)
-parser.add_argument("cts", metavar="CT", type=Path, nargs="*", help="to simulate from")
+parser.add_argument("cts", metavar="CT", type=Path, nargs="+")
+parser.add_argument("--minutes", type=float, default=20.0, help="of training (default: %(default)s)")
 args = parser.parse_args()
 torch.set_flush_denormal(True)
-if args.step == "simulate":
-    simulate_cohorts(args.cts, args.folder)
-elif not train_run(args.step, args.folder):
+if not make_starter(args.cts, args.folder, args.minutes, max(1, (os.cpu_count() or 1) - 3), TerminalReporter()):
     raise SystemExit("Stopped.")

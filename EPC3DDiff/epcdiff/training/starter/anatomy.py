@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional
 
 from epcdiff.physics.geometry import Grid
-from epcdiff.physics.randomness import smooth_noise
-from epcdiff.tensors import blurred, to_array, to_tensor
+from epcdiff.tensors import to_array, to_tensor
+from epcdiff.training.starter.fine_structure import with_fine_structure
 from epcdiff.training.starter.props import add_inclusions, add_supports
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array
 from epcdiff.volumes.masks import bounding_box
@@ -34,8 +34,15 @@ class SourceCT:
         self.tissue_zyx_mm = (solid + 0.5 - np.array([depth, height, width]) / 2) * image.GetSpacing()[::-1]
         self.torso = not self.coarse and np.ptp(np.percentile(self.tissue_zyx_mm[:, 2], [2, 98])) > TORSO_WIDTH_MM
         if self.coarse:
-            above_air = functional.interpolate(above_air[None], scale_factor=3, mode="bicubic")[0].clamp(min=0)
+            above_air = _enlarged(above_air)
         self.above_air = above_air
+
+
+def _enlarged(slices: torch.Tensor) -> torch.Tensor:
+    """Cubic, without the overshoot, which under the skin would pass for bone."""
+    cubic = functional.interpolate(slices[None], scale_factor=3, mode="bicubic")
+    brightest_nearby = functional.interpolate(functional.max_pool2d(slices[None], 3, 1, 1), scale_factor=3)
+    return torch.minimum(cubic, brightest_nearby)[0].clamp_(min=0)
 
 
 class RandomPatient:
@@ -58,16 +65,16 @@ class RandomPatient:
         self._waves = [(rng.uniform(0, 5), rng.normal(0, 0.03, 3), rng.uniform(0, math.tau, 3)) for _ in range(3)]
         self._sharpened = source.coarse and rng.random() < 0.65
         self._offset_hu = rng.normal(0, 8)
-        self._bone_scale = rng.uniform(0.9, 1.15)
+        self._bone_scale = rng.uniform(1, 2) if shrink else rng.uniform(0.88, 1.2)  # A skull is denser than ribs.
         self._supports_seed = int(rng.integers(2**31))
         self._back_mm = float((np.percentile(tissue[:, 1], 98) - self._centre_mm[1]) * size)
 
     def __call__(self, grid: Grid) -> torch.Tensor:
         hu = self._sampled(grid)
         pixel_mm = grid.spacing_zyx_mm[2]
-        if self._sharpened:
-            hu = _sharpened(hu, grid, np.random.default_rng(self._supports_seed))
-        hu += (hu - 100).clamp(min=0) * (self._bone_scale - 1) + self._offset_hu * (1 + hu / 1000).clamp(0, 1)
+        if self._sharpened and pixel_mm < COARSE_PIXEL_MM:
+            hu = with_fine_structure(hu, grid.spacing_zyx_mm, self._rng)
+        hu += (hu - 100).clamp(0, 900) * (self._bone_scale - 1) + self._offset_hu * (1 + hu / 1000).clamp(0, 1)
         if self._source.coarse:
             hu = add_supports(hu, grid, self._back_mm, np.random.default_rng(self._supports_seed))
         if pixel_mm < COARSE_PIXEL_MM:
@@ -94,26 +101,3 @@ class RandomPatient:
         return (
             functional.grid_sample(self._source.above_air[None, None], points[None], align_corners=False)[0, 0] + AIR_HU
         )
-
-
-def _sharpened(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
-    """Read each blurred voxel as a mix, and unmix it along random contours: skin, septa, fat planes, cortex, marrow."""
-    fine, broad = smooth_noise(grid, rng.uniform(2, 3.5), rng), smooth_noise(grid, rng.uniform(5, 10), rng)
-    partly_air = ((hu + 1000) / 200).clamp(0, 1)
-    solid = torch.sigmoid((hu + 520 + partly_air * (rng.uniform(20, 110) * broad + 25 * fine)) / 30)
-    muscle = torch.sigmoid((hu + 25 + rng.uniform(5, 30) * broad + 8 * fine) / rng.uniform(5, 15))
-    soft = torch.lerp(torch.tensor(rng.uniform(-120, -85)), hu.clamp(15, 70) + rng.uniform(0, 15), muscle)
-    soft = torch.lerp(soft, torch.tensor(rng.uniform(-40, 60)), torch.sigmoid(-(hu + 330) / 40))  # Skin and mucosa.
-
-    edge_hu = rng.uniform(200, 420)
-    depth = hu - edge_hu + (rng.uniform(10, 50) * broad + 15 * fine) * (hu / edge_hu).clamp(0, 1)
-    cortex = torch.exp(-((depth / rng.uniform(100, 280)).clamp(-4, 4) ** 2)) * (
-        rng.uniform(200, 750) * (1 + 0.3 * broad)
-    )
-    bone = hu * rng.uniform(0.7, 1.1) + cortex + rng.uniform(20, 120) * fine
-    tissue = torch.lerp(soft + rng.uniform(0, 8) * fine, bone, torch.sigmoid(depth / 20))
-    sharp = (tissue - AIR_HU) * solid + AIR_HU + (1 - solid) * (hu - AIR_HU).clamp(max=250) * rng.uniform(0, 0.5)
-    blur_mm = rng.uniform(0.3, 0.65)
-    return blurred(
-        sharp, [blur_mm * stretch / step for stretch, step in zip((1.6, 1, 1), grid.spacing_zyx_mm, strict=True)]
-    )

@@ -26,7 +26,7 @@ def add_supports(hu: torch.Tensor, grid: Grid, back_mm: float, rng: np.random.Ge
 
 def add_inclusions(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
     """Lesions, vessels, gas, calcium and markers where no anatomy predicts them, so the model learns to keep them."""
-    tries = 160 if grid.spacing_zyx_mm[2] > 1 else 900  # Only fine voxels teach fine structure.
+    tries = 160 if grid.spacing_zyx_mm[2] > 1 else 600  # Only fine voxels teach fine structure.
     for _ in range(int(rng.integers(0, tries))):
         centre = [int(rng.integers(count)) for count in grid.shape_zyx]
         if abs(float(hu[tuple(centre)])) > 150:
@@ -58,7 +58,7 @@ class RandomPhantom:
 
     def __init__(self, rng: np.random.Generator, largest_radius_mm: float) -> None:
         self._seed = int(rng.integers(2**31))
-        self._radius_mm = rng.uniform(0.35, 1) * largest_radius_mm
+        self._radius_mm = rng.triangular(0.35, 0.85, 1) * largest_radius_mm
 
     def __call__(self, grid: Grid) -> torch.Tensor:
         rng, radius_mm = np.random.default_rng(self._seed), self._radius_mm

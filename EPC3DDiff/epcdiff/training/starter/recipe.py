@@ -1,53 +1,70 @@
-"""The starter's cohorts, and its training runs. Each run starts from the model of the one before."""
+"""The starter's two training runs. The second starts from the model of the first."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from epcdiff.progress import TerminalReporter
-from epcdiff.training.cohorts import find_cases
+from epcdiff.devices import choose_device
+from epcdiff.model.architecture import Architecture
+from epcdiff.model.file import save_model
+from epcdiff.model.scope import widened
+from epcdiff.progress import Reporter
 from epcdiff.training.run_folder import RunFolder
-from epcdiff.training.runs import train
+from epcdiff.training.runs import Run, Splits, first_model
 from epcdiff.training.settings import Settings
-from epcdiff.training.starter.anatomy import SourceCT
-from epcdiff.training.starter.scans import simulate_cohort
-from epcdiff.volumes.reading import read_image
+from epcdiff.training.starter.card import STARTER_CARD
+from epcdiff.training.starter.scans import SCANS_PER_BLOCK
+from epcdiff.training.starter.supply import VALIDATION_BLOCKS, ScanSupply
+from epcdiff.training.state import State
+from epcdiff.training.team import Team
 
-COHORTS = {"overview": {"validation": 72, "train": 3000}, "detailed": {"validation": 12, "train": 360}}
-HELD_OUT_ONE_IN = 14
-
-
-@dataclass(frozen=True)
-class Run:
-    cohorts: tuple[str, ...]
-    settings: Settings
-
-
-_varied = partial(Settings, vary_scanner=True)
-_WITHOUT_SHADING = {"autoencoder": 0.06, "diffusion": 1.0, "uncertainty": 0.1}
-RUNS = {
-    "shading": Run(
-        tuple(COHORTS), _varied(epochs=16, stage_lengths={"shading": 1}, batch_size=3, learning_rate=1.6e-3)
-    ),
-    "diffusion": Run(
-        ("detailed",), _varied(epochs=50, stage_lengths=_WITHOUT_SHADING, learning_rate=3e-3, huber_weight=15)
-    ),
-}
+_varied = partial(Settings, vary_scanner=True, contrast_weight=0.12)
+SHADING = _varied(stage_lengths={"shading": 1}, batch_size=40, learning_rate=1.5e-3)
+DIFFUSION = _varied(
+    stage_lengths={"autoencoder": 0.02, "diffusion": 1.0, "uncertainty": 0.07},
+    batch_size=14,
+    patches_per_case=2,
+    patch_shapes_zyx=((20, 96, 96),),
+    huber_weight=8,
+)
+SHADING_SHARE = 0.42  # of the time
+FEWEST_SCANS = 64
 
 
-def simulate_cohorts(cts: list[Path], folder: Path) -> None:
-    sources = [SourceCT(read_image(path)) for path in cts]
-    held_out = [source for source in sources if source.coarse][::HELD_OUT_ONE_IN]
-    patients = {"validation": held_out, "train": [source for source in sources if source not in held_out]}
-    for name, counts in COHORTS.items():
-        for split, count in counts.items():
-            cohort = folder / "cohorts" / name
-            simulate_cohort(patients[split], cohort, split, count, name == "detailed", TerminalReporter())
+def make_starter(cts: Sequence[Path], folder: Path, minutes: float, workers: int, reporter: Reporter) -> bool:
+    """Into `folder`/model.safetensors. Returns whether it finished, rather than stopped on request."""
+    with closing(ScanSupply(cts, folder / "scans", workers, detailed_share=0.035)) as supply:
+        supply.wait_for(supply.scans["validation"], SCANS_PER_BLOCK * (len(VALIDATION_BLOCKS) - 1))
+        supply.wait_for(supply.scans["train"], FEWEST_SCANS)
+        coarse = [case for case in supply.scans["validation"] if case not in supply.detailed["validation"]]
+        cases = {"train": supply.scans["train"], "validation": coarse, "test": []}
+        shading = RunFolder(folder / "shading")
+        if not _train(cases, shading, replace(SHADING, minutes=SHADING_SHARE * minutes), Architecture(), reporter):
+            return False
+
+        supply.detailed_share = 1.0
+        supply.wait_for(supply.detailed["validation"], SCANS_PER_BLOCK)
+        supply.wait_for(supply.detailed["train"], FEWEST_SCANS)
+        diffusion, settings = RunFolder(folder / "diffusion"), replace(DIFFUSION, minutes=(1 - SHADING_SHARE) * minutes)
+        if not _train(supply.detailed, diffusion, settings, shading.model, reporter):
+            return False
+
+    model = first_model(diffusion.model, settings)
+    model.card = replace(STARTER_CARD, scope=widened({}, (case.facts.traits for case in supply.scans["train"])))
+    save_model(model, RunFolder(folder).model)
+    return True
 
 
-def train_run(name: str, folder: Path) -> bool:
-    run, earlier = RUNS[name], list(RUNS)[: list(RUNS).index(name)]
-    # As one cohort, so that the smaller is not drawn more often.
-    cases = [replace(case, cohort=0) for case in find_cases([folder / "cohorts" / cohort for cohort in run.cohorts])]
-    start = RunFolder(folder / earlier[-1]).model if earlier else None
-    return train(cases, folder / name, run.settings, start, resume=True, reporter=TerminalReporter())
+def _train(cases: Splits, run: RunFolder, settings: Settings, start: Architecture | Path, reporter: Reporter) -> bool:
+    team = Team(choose_device())
+    if run.checkpoint.exists():
+        state = State.read(run, team.device)
+        state.settings = settings
+    else:
+        state = State.starting_with(first_model(start, settings).to(team.device), settings, "")
+    run.stop.unlink(missing_ok=True)
+    finished = Run(state, cases, run, team, reporter).go_on()
+    reporter.info(f"The {run.path.name} run drew from {len(cases['train'])} scans.")
+    return finished
