@@ -44,7 +44,7 @@ class Model(nn.Module):
     def estimate_shading(self, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
         """Of one scan. The networks are trained on mirror images alike, and their errors on the two partly cancel."""
         padded, mirror = padded_to(overview.to(self.device), OVERVIEW_MULTIPLES), (-3, -1)
-        plain, mirrored = self.shading_fields(torch.stack([padded, padded.flip(mirror)]))
+        plain, mirrored = (self.shading_fields(one[None])[0] for one in (padded, padded.flip(mirror)))
         depth, height, width = overview.shape
         fields = ((plain + mirrored.flip(mirror)) / 2)[:, :depth, :height, :width]
         return Shading(restrained(fields, padded[:depth, :height, :width]), shape_zyx)
