@@ -17,7 +17,7 @@ SPACING_XYZ_MM = (4.0, 4.0, 4.0)
 def tiny_architecture(preset="fast", **changes):
     architecture = PRESETS[preset][0]
     sizes = {"spacing_zyx_mm": SPACING_XYZ_MM, "autoencoder_width": 16, "unet_widths": (16, 16), "embedding_size": 16}
-    fast = {"shading_widths": (16, 16), "refinement_widths": (16, 16), "guided_decoder_width": 16}
+    fast = {f"{name}_widths": (16, 16) for name in ("shading", "refinement", "review")} | {"guided_decoder_width": 16}
     own = fast if preset == "fast" else {"sampling_steps": 4}
     return replace(architecture, **sizes | own | changes)
 

@@ -58,6 +58,12 @@ def mottle_hu(sct: np.ndarray, ct: np.ndarray, mask: np.ndarray, spacing_zyx_mm:
     return float(np.std(local_error(2.5) - local_error(10)))
 
 
+def cushion_error(error: np.ndarray, ct: np.ndarray, seen: np.ndarray, body: np.ndarray) -> str:
+    """Beams cross the cushion too, and a model could take it for the haze of scatter."""
+    cushion = seen & (ct > -900) & (ct < -500) & ~ndimage.binary_dilation(body, iterations=4)
+    return f", {error[cushion].mean():+.0f} HU in the cushion" if cushion.mean() > 0.01 else ""
+
+
 def reference_pairs(synthesizer: Synthesizer, data: Path) -> Figures:
     errors_hu = []
     for folder in sorted((data / "reference-pairs").iterdir()):
@@ -71,9 +77,10 @@ def reference_pairs(synthesizer: Synthesizer, data: Path) -> Figures:
         yield (
             f"{folder.name} (simulated CBCT)",
             "MAE {:.1f} HU (CBCT {:.0f}); ".format(*errors_hu[-1])
-            + f"mean error {soft:+.0f} HU in soft tissue, {bone:+.0f} HU in bone; "
-            + f"mottle {mottle_hu(voxels(result.sct), ct, mask, cbct.GetSpacing()[::-1]):.0f} HU; "
-            + f"uncertainty has rank correlation {rank:.2f}, with {covered:.0%} of voxels within two SD",
+            + f"mean error {soft:+.0f} HU in soft tissue, {bone:+.0f} HU in bone"
+            + cushion_error(voxels(result.sct) - ct, ct, voxels(cbct) > -1000, mask)
+            + f"; mottle {mottle_hu(voxels(result.sct), ct, mask, cbct.GetSpacing()[::-1]):.0f} HU; "
+            + f"uncertainty has rank correlation {rank:.2f}, with {covered:.2%} of voxels within two SD",
         )
     yield "Mean of those", "MAE {:.1f} HU (CBCT {:.0f})".format(*np.mean(errors_hu, axis=0))
 
@@ -99,7 +106,7 @@ def catphan(synthesizer: Synthesizer, data: Path) -> Figures:
         inserts, uniformity, mtf = zip(read(exported), read(source), strict=True)
     yield (
         "Catphan 504 (real CBCT)",
-        "inserts within {:.0f} HU of nominal (CBCT {:.0f}); ".format(*inserts)
+        "inserts within {:.1f} HU of nominal (CBCT {:.0f}); ".format(*inserts)
         + "uniformity regions span {:.0f} HU (CBCT {:.0f}); ".format(*uniformity)
         + "50% MTF at {:.2f} lp/mm (CBCT {:.2f})".format(*mtf),
     )
@@ -110,7 +117,7 @@ def clean_ct(synthesizer: Synthesizer, data: Path) -> Figures:
     for folder in sorted((data / "reference-pairs").iterdir()):
         cbct, ct, mask = read_case(folder)
         changes_hu.append(np.abs(voxels(synthesizer(image_like(ct, cbct)).sct) - ct)[mask].mean())
-    yield "A clean CT as input", f"changes by {min(changes_hu):.0f} to {max(changes_hu):.0f} HU MAE"
+    yield "A clean CT as input", f"changes by at most {max(changes_hu):.1f} HU MAE"
 
 
 def kept_contrast(synthesizer: Synthesizer, data: Path) -> Figures:

@@ -42,7 +42,8 @@ class Design:
             return cls(architecture, settings, steps or FULL_STEPS, (1, 2, 5, 20, 100))
         architecture = replace(architecture, spacing_zyx_mm=(4.0, 4.0, 4.0), downsampling=2, latent_channels=4)
         if architecture.shading_widths:  # They see whole scans, so small patches do not make them any cheaper.
-            architecture = replace(architecture, shading_widths=(16, 24, 32), refinement_widths=(8, 16, 32))
+            narrow = {"shading_widths": (16, 24, 32), "refinement_widths": (8, 16, 32), "review_widths": (8, 16)}
+            architecture = replace(architecture, **narrow)
             architecture = replace(architecture, unet_widths=(16, 32), guided_decoder_width=32)
         # The preset's share of so short a run would leave the autoencoder untrained.
         lengths = settings.stage_lengths | {"autoencoder": max(settings.stage_lengths["autoencoder"], 0.3)}

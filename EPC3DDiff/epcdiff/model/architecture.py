@@ -19,6 +19,7 @@ class Architecture:
     norm_groups: int = 0  # without group norm, a voxel's result does not depend on the tile around it
     shading_widths: tuple[int, ...] = (48, 64, 80)  # empty for no shading network
     refinement_widths: tuple[int, ...] = (48, 96, 96)  # of the shading's second pass
+    review_widths: tuple[int, ...] = (32, 48, 64)  # of its third, which checks the second against physics
     guided_decoder_width: int = 48  # 0 decodes the latent alone, with the autoencoder's decoder
     prediction: Literal["noise", "correction"] = "correction"
     schedule: Literal["linear", "cosine"] = "cosine"

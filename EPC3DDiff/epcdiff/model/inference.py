@@ -13,9 +13,9 @@ from epcdiff.model.architecture import Architecture
 from epcdiff.model.diffusion import sample_ddim
 from epcdiff.model.layers import extended_along_z, padded_to
 from epcdiff.model.network import Model
-from epcdiff.model.resampling import Box, resized, shape_at
+from epcdiff.model.resampling import Box, part_of, resized, shape_at
 from epcdiff.model.shading import OVERVIEW_MM
-from epcdiff.model.tiles import Tiling, in_pixels, part_of, tiled
+from epcdiff.model.tiles import Tiling, in_pixels, tiled
 from epcdiff.progress import SILENT, Reporter
 
 MOST_HALVINGS = 2

@@ -10,9 +10,11 @@ from epcdiff.model.card import ModelCard
 from epcdiff.model.denoiser import Denoiser
 from epcdiff.model.guided_decoder import GuidedDecoder
 from epcdiff.model.layers import joined, padded_to
-from epcdiff.model.refinement import RefinementNetwork
+from epcdiff.model.refinement import CLUES, RefinementNetwork, physical_clues
 from epcdiff.model.shading import OVERVIEW_MULTIPLES, SHADING_CHANNELS, Shading, ShadingNetwork, restrained
 from epcdiff.model.uncertainty import ErrorEstimator
+
+MIRRORED_AXES = (-3, -1)
 
 
 class Model(nn.Module):
@@ -24,6 +26,7 @@ class Model(nn.Module):
         widths, size = architecture.shading_widths, architecture.embedding_size
         self.shading = ShadingNetwork(widths, size) if widths else None
         self.refinement = RefinementNetwork(architecture.refinement_widths, size) if widths else None
+        self.review = RefinementNetwork(architecture.review_widths, size, CLUES) if widths else None
         self.autoencoder = Autoencoder(architecture)
         self.denoiser = Denoiser(architecture, SHADING_CHANNELS)
         guides = 2 * architecture.latent_channels + SHADING_CHANNELS
@@ -34,19 +37,23 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.denoiser.schedule.device
 
-    def shading_fields(self, overviews: torch.Tensor) -> torch.Tensor:
-        """(batch, 2, z, y, x) from (batch, z, y, x), padded to `OVERVIEW_MULTIPLES`. Zero without a shading network."""
-        if self.shading is None or self.refinement is None:
+    def shading_fields(self, overviews: torch.Tensor, mirrored_too: bool = False) -> torch.Tensor:
+        """(batch, 2, z, y, x) from (batch, z, y, x), padded to `OVERVIEW_MULTIPLES`. Zero without a shading network.
+
+        The networks are trained on mirror images alike, and their errors on the two partly cancel.
+        """
+        if self.shading is None or self.refinement is None or self.review is None:
             return overviews.new_zeros(len(overviews), SHADING_CHANNELS, *overviews.shape[1:])
         with mixed_precision(self.device):
-            return self.refinement(overviews, self.shading(overviews))
+            fields = self.refinement(overviews, self.shading(overviews))
+            if mirrored_too:
+                mirrored = overviews.flip(MIRRORED_AXES)
+                fields = (fields + self.refinement(mirrored, self.shading(mirrored)).flip(MIRRORED_AXES)) / 2
+            return self.review(overviews, fields, physical_clues(overviews, fields))
 
     def estimate_shading(self, overview: torch.Tensor, shape_zyx: tuple[int, ...]) -> Shading:
-        """Of one scan. The networks are trained on mirror images alike, and their errors on the two partly cancel."""
-        padded, mirror = padded_to(overview.to(self.device), OVERVIEW_MULTIPLES), (-3, -1)
-        plain, mirrored = (self.shading_fields(one[None])[0] for one in (padded, padded.flip(mirror)))
-        depth, height, width = overview.shape
-        fields = ((plain + mirrored.flip(mirror)) / 2)[:, :depth, :height, :width]
+        padded, (depth, height, width) = padded_to(overview.to(self.device), OVERVIEW_MULTIPLES), overview.shape
+        fields = self.shading_fields(padded[None], mirrored_too=True)[0, :, :depth, :height, :width]
         return Shading(restrained(fields, padded[:depth, :height, :width]), shape_zyx)
 
     def decode(

@@ -13,6 +13,11 @@ SPACING_TOLERANCE = 1.3
 SLICES_AT_A_TIME = 16
 
 
+def part_of(volume: torch.Tensor, box: Box) -> torch.Tensor:
+    z, y, x = box
+    return volume[..., z, y, x]
+
+
 def shape_at(
     shape_zyx: Sequence[int], spacing_zyx_mm: Sequence[float], wanted_zyx_mm: Sequence[float]
 ) -> tuple[int, ...]:

@@ -28,12 +28,11 @@ def corrected(attenuation: torch.Tensor, fields: torch.Tensor) -> torch.Tensor:
 
 
 def restrained(fields: torch.Tensor, overview: torch.Tensor) -> torch.Tensor:
-    """`fields`, less any slight shift of a scan that is calibrated already, where it is as likely wrong as right."""
-    gain, offset = fields
-    levelled, shift = corrected(overview, fields), gain.exp() + offset - 1
-    typical = quantiles((levelled - overview).abs()[None], levelled[None] > 0.5)[0, SHARES.index(0.5)]
-    slight = SLIGHT_SHIFT * ((SLIGHT_SHIFT - typical) / (0.4 * SLIGHT_SHIFT)).clamp(0, 1)
-    return torch.stack([gain, offset - shift.clamp(-slight, slight) * levelled.clamp(0, 1)])
+    """`fields`, less half of each slight change to a calibrated scan, where it is as likely wrong as right."""
+    change = corrected(overview, fields) - overview
+    typical = quantiles(change.abs()[None], overview[None] > 0.5)[0, SHARES.index(0.5)]
+    calibrated = ((SLIGHT_SHIFT - typical) / (0.4 * SLIGHT_SHIFT)).clamp(0, 1)
+    return torch.stack([fields[0], fields[1] - calibrated * (change / 2).clamp(-SLIGHT_SHIFT, SLIGHT_SHIFT)])
 
 
 @dataclass(frozen=True)

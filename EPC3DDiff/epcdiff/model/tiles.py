@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from epcdiff.model.resampling import Box
+from epcdiff.model.resampling import Box, part_of
 
 ALIGNMENT = 2
 
@@ -54,11 +54,6 @@ def tiled(
         part_of(result, in_pixels([span.kept for span in tile], factor)).add_(kept)
     assert result is not None
     return result
-
-
-def part_of(volume: torch.Tensor, box: Box) -> torch.Tensor:
-    z, y, x = box
-    return volume[..., z, y, x]
 
 
 def in_pixels(box: Sequence[slice | range], factor: int) -> Box:

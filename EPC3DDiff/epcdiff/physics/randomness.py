@@ -8,6 +8,16 @@ from torch.nn import functional
 
 from epcdiff.devices import CPU
 from epcdiff.physics.geometry import Grid
+from epcdiff.tensors import sent
+
+
+def per_volume(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """One value for each volume of a batch, as (batch, 1, 1, 1)."""
+    return sent(torch.tensor(values.tolist()), device).view(-1, 1, 1, 1)
+
+
+def uniform(low: float, high: float, count: int, rng: np.random.Generator, device: torch.device) -> torch.Tensor:
+    return per_volume(rng.uniform(low, high, count), device)
 
 
 def white_noise(shape: Sequence[int], rng: np.random.Generator, device: torch.device = CPU) -> torch.Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from epcdiff.model.network import Model
+from epcdiff.model.network import MIRRORED_AXES, Model
 from epcdiff.model.resampling import Box, knot_positions, sampled_at
 from epcdiff.model.shading import CONTEXT_SCALE, corrected
 from epcdiff.tensors import sent
@@ -135,4 +135,4 @@ def _probes(
 
 
 def _mirrored_axes(rng: np.random.Generator) -> list[int]:
-    return [axis for axis in (-3, -1) if rng.random() < 0.5]
+    return [axis for axis in MIRRORED_AXES if rng.random() < 0.5]

@@ -6,13 +6,14 @@ Images are (..., z, y, x).
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from epcdiff.physics.geometry import Grid
-from epcdiff.physics.randomness import smooth_noise
-from epcdiff.tensors import blurred, sent
+from epcdiff.physics.randomness import per_volume, smooth_noise, uniform
+from epcdiff.tensors import blurred
 
 SURROUNDINGS_MM = 8.0
 STRONG_PROBE_REACH_MM = 7.0
@@ -31,25 +32,19 @@ def faint_probes(ct: torch.Tensor, spacing_zyx_mm: Sequence[float], rng: np.rand
 def strong_probes(ct: torch.Tensor, spacing_zyx_mm: Sequence[float], rng: np.random.Generator) -> torch.Tensor:
     """A few markers, air pockets and gratings in soft tissue, each only voxels wide."""
     count, shape = math.ceil(ct.numel() / VOXELS_PER_STRONG_PROBE), ct.flatten(0, -3).shape
-
-    def drawn(values: np.ndarray) -> torch.Tensor:
-        return sent(torch.tensor(values.tolist()), ct.device).view(-1, 1, 1, 1)
-
-    def uniform(low: float, high: float) -> torch.Tensor:
-        return drawn(rng.uniform(low, high, count))
-
+    between = partial(uniform, count=count, rng=rng, device=ct.device)
     index, offsets_mm = ct.new_zeros((), dtype=torch.long), []
     for axis, (size, step) in enumerate(zip(shape, spacing_zyx_mm, strict=True)):
         reach = math.ceil(STRONG_PROBE_REACH_MM / step)
         steps = torch.arange(-reach, reach + 1, device=ct.device).view(-1, *[1] * (2 - axis))
-        index = index * size + (drawn(rng.integers(size, size=count)) + steps) % size
-        offsets_mm.append(steps * step + uniform(-0.6, 0.6))
+        index = index * size + (per_volume(rng.integers(size, size=count), ct.device) + steps) % size
+        offsets_mm.append(steps * step + between(-0.6, 0.6))
     z, y, x = offsets_mm
-    from_centre_mm, angle, kind = (z**2 + y**2 + x**2).sqrt(), uniform(0, math.pi), uniform(0, 1)
-    marker = uniform(1, 4) * (0.5 + 2 * (uniform(0.8, 1.5) - from_centre_mm)).clamp(0, 1)
-    air = -1.1 * (0.5 + 2 * (uniform(1.5, 3.5) - from_centre_mm)).clamp(0, 1)
-    bars = (0.5 + torch.cos((x * angle.cos() + y * angle.sin()) * math.tau / uniform(2.2, 5))).clamp(0, 1)
-    grating = uniform(0.4, 1.8) * bars * (z.abs() < uniform(1, 5)) * (y.hypot(x) < uniform(4, 7))
+    from_centre_mm, angle, kind = (z**2 + y**2 + x**2).sqrt(), between(0, math.pi), between(0, 1)
+    marker = between(1, 4) * (0.5 + 2 * (between(0.8, 1.5) - from_centre_mm)).clamp(0, 1)
+    air = -1.1 * (0.5 + 2 * (between(1.5, 3.5) - from_centre_mm)).clamp(0, 1)
+    bars = (0.5 + torch.cos((x * angle.cos() + y * angle.sin()) * math.tau / between(2.2, 5))).clamp(0, 1)
+    grating = between(0.4, 1.8) * bars * (z.abs() < between(1, 5)) * (y.hypot(x) < between(4, 7))
     each = marker.where(kind < 0.4, air.where(kind < 0.87, grating))
     probes = ct.new_zeros(ct.numel()).index_add_(0, index.flatten(), each.flatten()).view(ct.shape)
     return torch.maximum(probes, -ct) * _is_soft(ct)

@@ -48,11 +48,7 @@ def train(
         raise InputError(f"{run.path} holds a run or a model already; resume the run, or choose another folder.")
     with joined_team(device) as team:
         reporter = reporter if team.leads else SILENT
-        if resuming:
-            state = State.read(run, team.device)
-            state.settings = replace(state.settings, epochs=settings.epochs, minutes=settings.minutes)
-        else:
-            state = State.starting_with(first_model(start, settings).to(team.device), settings, "")
+        state = opened_state(run, settings, start, team.device)
         splits = split_cases(cases, state.settings.seed)
         if resuming and state.cases != fingerprint(splits):
             raise InputError(
@@ -83,6 +79,17 @@ def train(
         if finished and team.leads:
             shutil.rmtree(run.prepared)
         return finished
+
+
+def opened_state(
+    run: RunFolder, settings: Settings, start: Architecture | PathLike | None, device: torch.device
+) -> State:
+    """That of the run's checkpoint, with the length in `settings`; or without a checkpoint, a new one."""
+    if not run.checkpoint.exists():
+        return State.starting_with(first_model(start, settings).to(device), settings, "")
+    state = State.read(run, device)
+    state.settings = replace(state.settings, epochs=settings.epochs, minutes=settings.minutes)
+    return state
 
 
 def first_model(start: Architecture | PathLike | None, settings: Settings) -> Model:

@@ -14,6 +14,7 @@ from epcdiff.model.diffusion import noise_from_clean, noised, sample_ddim
 from epcdiff.model.inference import Sampling, infer
 from epcdiff.model.layers import extended_along_z
 from epcdiff.model.network import Model
+from epcdiff.model.refinement import physical_clues
 from epcdiff.model.shading import OVERVIEW_MM, corrected
 from epcdiff.physics.randomness import white_noise
 from epcdiff.tensors import sent
@@ -35,7 +36,9 @@ Terms = dict[str, torch.Tensor]
 SHARE_AT_LAST_TIMESTEP = 0.75
 LARGE_ERROR_WEIGHT = 8.0
 FIRST_PASS_WEIGHT = 0.2
+HARM_WEIGHT = 0.6  # of error that the scan did not have; without it, a calibrated scan gets made-up shading
 STRONG_PROBE_WEIGHT = 2.0
+SHADING_TERMS = ("l1", "huber", "harm", "bias", "contrast")
 OVERVIEW_SPACING_MM = (OVERVIEW_MM,) * 3
 
 
@@ -72,36 +75,42 @@ class Stage(nn.Module):
 
 class ShadingStage(Stage):
     def networks(self, model: Model) -> list[nn.Module]:
-        return [model.shading, model.refinement] if model.shading and model.refinement else []
+        return [network for network in (model.shading, model.refinement, model.review) if network]
 
     def forward(self, cases: Sequence[StoredCase], epoch: int, rng: np.random.Generator) -> Terms:
         batches = (overview_pairs(group, self.settings, rng, self.model.device) for group in alike_groups(cases))
-        l1, large, first_pass, bias, contrast = torch.cat([self._terms(pairs, rng) for pairs in batches]).mean(dim=0)
-        total = l1 + LARGE_ERROR_WEIGHT * large + FIRST_PASS_WEIGHT * first_pass
-        total = total + self.settings.bias_weight * bias + self.settings.contrast_weight * contrast
-        return {"total": total, "l1": l1, "huber": large, "first pass": first_pass, "bias": bias, "contrast": contrast}
+        terms = torch.cat([self._terms(pairs, rng) for pairs in batches]).mean(dim=0)
+        first, second, last = (dict(zip(SHADING_TERMS, row, strict=True)) for row in terms)
+        earlier = {"first pass": first["l1"] + LARGE_ERROR_WEIGHT * first["huber"], "second pass": self._sum(second)}
+        total = self._sum(last) + earlier["second pass"] + FIRST_PASS_WEIGHT * earlier["first pass"]
+        return {"total": total, **last, **earlier}
 
     def error_hu(self, case: StoredCase) -> float:
         cbct, ct, mask = case.overview().to(self.model.device)
         error = self.model.estimate_shading(cbct, tuple(cbct.shape)).removed_from(cbct) - ct
         return 1000 * float(weighted_mean(error.abs(), mask))
 
+    def _sum(self, terms: Terms) -> torch.Tensor:
+        total = terms["l1"] + LARGE_ERROR_WEIGHT * terms["huber"] + HARM_WEIGHT * terms["harm"]
+        return total + self.settings.bias_weight * terms["bias"] + self.settings.contrast_weight * terms["contrast"]
+
     def _terms(self, pairs: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-        """(scan, term)"""
-        (shading, refinement), (cbct, ct, weights) = self.trained, pairs
+        """(scan, pass, term)"""
+        (shading, refinement, review), (cbct, ct, weights) = self.trained, pairs
         probes = faint_probes(ct, OVERVIEW_SPACING_MM, rng) * weights * bool(self.settings.contrast_weight)
         with mixed_precision(self.model.device):
             first = shading(cbct)
             # The first pass is too smooth to touch a probe, and its gain says how faint this scanner would show one.
             probed = cbct + probes * (-first[:, 0].detach()).exp()
             second = refinement(probed, first)
-        first_error = (corrected(cbct, first) - ct) * weights
-        error = (corrected(probed, second) - (ct + probes)) * weights
+            third = review(probed, second.detach(), physical_clues(probed, second))
+        later = (corrected(probed, fields) - probes for fields in (second, third))
+        error = (torch.stack([corrected(cbct, first), *later]) - ct) * weights
         tissue = (weights * (ct > 0.1)).sum(VOLUME_AXES).clamp(min=100)
-        sizes = error.abs(), huber(error, 0.3), first_error.abs() + LARGE_ERROR_WEIGHT * huber(first_error, 0.3)
-        means = [size.sum(VOLUME_AXES) / tissue for size in sizes]
+        harm = (error.abs() - (cbct - ct).abs() * weights).relu()
+        means = [size.sum(VOLUME_AXES) / tissue for size in (error.abs(), huber(error, 0.3), harm)]
         contrast = lost_contrast(error, probes, OVERVIEW_SPACING_MM).square()
-        return torch.stack([*means, tissue_bias(error, ct, weights, VOLUME_AXES), contrast], dim=1)
+        return torch.stack([*means, tissue_bias(error, ct, weights, VOLUME_AXES), contrast], dim=2).transpose(0, 1)
 
 
 class AutoencoderStage(Stage):

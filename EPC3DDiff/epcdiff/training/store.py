@@ -59,10 +59,9 @@ class StoredCase:
     def volumes(self) -> torch.Tensor:
         return self._read("volumes")
 
-    def levels(self, name: Part, box: Box, device: torch.device) -> torch.Tensor:
-        """A box as it is stored. It may be on `device` already."""
-        z, y, x = box
-        return to_tensor(self._mapped(name)[:, z, y, x])
+    def levels(self, name: Part, box: Box) -> torch.Tensor:
+        """A box as it is stored."""
+        return to_tensor(self._mapped(name)[(slice(None), *box)])
 
     @cached_property
     def patch_centres_zyx(self) -> np.ndarray:
@@ -89,7 +88,7 @@ def stacked(places: Sequence[tuple[StoredCase, Box]], name: Part, device: torch.
     """(3, batch, z, y, x) from boxes of one size, with zeros where a box reaches past its volume."""
     volumes = torch.zeros(3, len(places), *(side.stop - side.start for side in places[0][1]), device=device)
     for index, (case, box) in enumerate(places):
-        part = sent(case.levels(name, box, device), device)
+        part = sent(case.levels(name, box), device)
         _, depth, height, width = part.shape
         volumes[:, index, :depth, :height, :width] = part
     return volumes.div_(LEVELS)

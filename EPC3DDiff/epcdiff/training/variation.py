@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from epcdiff.model.shading import corrected
 from epcdiff.physics.geometry import Grid
-from epcdiff.physics.randomness import smooth_noise, white_noise
+from epcdiff.physics.randomness import per_volume, smooth_noise, uniform, white_noise
 from epcdiff.tensors import blurred, sent
 from epcdiff.training.store import truth_weights
 
@@ -39,7 +40,7 @@ class Variation:
             fields[index] = _shading(fills_field[index], rng)
         for index in np.flatnonzero(~clean & (rng.random(count) < 0.3)).tolist():
             fields[index, 0] += _crescents(rng)
-        return cls(_per_image(severity, device), _per_image(noise, device), sent(fields, device))
+        return cls(per_volume(severity, device), per_volume(noise, device), sent(fields, device))
 
     def repeated(self, times: int) -> "Variation":
         return Variation(*(one.repeat_interleave(times, dim=0) for one in (self.severity, self.noise, self.fields)))
@@ -60,31 +61,25 @@ class Variation:
 
     def seen(self, structure: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
         """What these scanners would show of it."""
-        across, in_plane = _uniform(0.38, 0.62, structure, rng), _uniform(0.5, 0.9, structure, rng)  # blur, in voxels
-        share = _uniform(0.85, 1, structure, rng)
+        between = partial(uniform, count=len(structure), rng=rng, device=structure.device)
+        across, in_plane = between(0.38, 0.62), between(0.5, 0.9)  # blur, in voxels
+        share = between(0.85, 1)
         return torch.lerp(
             structure, share * blurred(structure, [across, in_plane, in_plane]), self.severity.clamp(max=1)
         )
 
 
-def _per_image(values: np.ndarray, device: torch.device) -> torch.Tensor:
-    return sent(torch.tensor(values.tolist(), dtype=torch.float32), device).view(-1, 1, 1, 1)
-
-
-def _uniform(low: float, high: float, images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
-    return _per_image(rng.uniform(low, high, len(images)), images.device)
-
-
 def _noise(images: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
     """Of about unit SD, as the ramp filter leaves it: hardly smooth, with a grain, and strongest deep inside."""
     (count, _, height, width), device = images.shape, images.device
+    between = partial(uniform, count=count, rng=rng, device=device)
     grain = rng.uniform(0.1, 0.9, (2, count))
     streaky = np.flatnonzero(rng.random(count) < 0.4)  # along the rays that were starved of photons
     grain[rng.integers(2, size=len(streaky)), streaky] = rng.uniform(0.9, 2.5, len(streaky))
     noise = white_noise(images.shape, rng, device)
-    noise = noise - blurred(noise, [_uniform(1, 3, images, rng)] * 2)
-    noise = blurred(noise, [_uniform(0.1, 0.5, images, rng), *(_per_image(sigmas, device) for sigmas in grain)])
-    shifts = (_uniform(-1, 1, images, rng) * torch.arange(height, device=device)[:, None]).round().long()
+    noise = noise - blurred(noise, [between(1, 3)] * 2)
+    noise = blurred(noise, [between(0.1, 0.5), *(per_volume(sigmas, device) for sigmas in grain)])
+    shifts = (between(-1, 1) * torch.arange(height, device=device)[:, None]).round().long()
     noise = noise.gather(3, ((torch.arange(width, device=device) + shifts) % width).expand_as(noise))
     depth = blurred(images.clamp(max=1), [10, 10])
     return noise / noise.std(dim=(1, 2, 3), keepdim=True) * (0.3 + 0.8 * depth) * (depth > 0.01)

@@ -88,11 +88,11 @@ def test_a_box_of_an_enlarged_field_is_that_part_of_the_whole():
     torch.testing.assert_close(sampled_box(fields, (9, 16, 20), box), whole[(slice(None), *box)])
 
 
-def test_a_calibrated_scan_is_spared_slight_shifts_and_a_poor_one_is_not():
+def test_a_calibrated_scan_is_spared_half_of_slight_changes_and_a_poor_one_is_not():
     scan, fields = torch.ones(4, 10, 10), torch.zeros(2, 4, 10, 10)
     fields[1], fields[1, 0] = 0.01, 0.2
     change = corrected(scan, restrained(fields, scan)) - scan
-    torch.testing.assert_close(change[:2, 0, 0], torch.tensor([0.18, 0]))
+    torch.testing.assert_close(change[:2, 0, 0], torch.tensor([0.18, 0.005]))
     fields[1, 1:3] = 0.05
     assert torch.equal(restrained(fields, scan), fields)
 

@@ -10,6 +10,7 @@ from epcdiff.physics.geometry import Grid
 from epcdiff.physics.phantoms import head_phantom
 from epcdiff.tensors import blurred
 from epcdiff.training.starter.fine_structure import with_fine_structure
+from epcdiff.training.starter.props import add_face_mask, add_supports
 
 SMALL_RECIPE = """
 import sys
@@ -48,6 +49,20 @@ def test_fine_structure_gives_a_blurred_bone_its_dense_cortex_back_and_keeps_the
     assert 80 < fine[radius_mm < 5].mean() < 300
     assert float((fine + 1000).sum()) == pytest.approx(float((coarse + 1000).sum()), rel=0.05)
     assert fine[radius_mm > 43].max() < -900
+
+
+def test_cushions_and_masks_touch_the_patient_but_fill_no_cavity():
+    grid = Grid((6, 100, 100), (4.0, 2.0, 2.0))
+    _, y, x = grid.axes_mm
+    radius_mm = torch.hypot(y[:, None], x).expand(grid.shape_zyx)
+    hu = torch.where((radius_mm > 45) & (radius_mm < 60), 0.0, -1000.0)
+    by_skin = (radius_mm >= 60) & (radius_mm < 66)
+    cushioned = torch.stack([add_supports(hu, grid, 60, np.random.default_rng(seed)) for seed in range(12)])
+    masked = add_face_mask(hu, grid, np.random.default_rng(0))
+    for dressed in (*cushioned, masked):
+        assert torch.equal(dressed[radius_mm < 60], hu[radius_mm < 60])
+    assert cushioned[:, by_skin].max() > -750
+    assert masked[by_skin & (y[:, None] < -30)].mean() > -900
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the recipe forks")

@@ -11,7 +11,7 @@ from torch.nn import functional
 from epcdiff.physics.geometry import Grid
 from epcdiff.tensors import to_array, to_tensor
 from epcdiff.training.starter.fine_structure import with_fine_structure
-from epcdiff.training.starter.props import add_inclusions, add_supports
+from epcdiff.training.starter.props import add_face_mask, add_inclusions, add_supports
 from epcdiff.volumes.hu import AIR_HU, hounsfield_array
 from epcdiff.volumes.masks import bounding_box
 
@@ -65,7 +65,7 @@ class RandomPatient:
         self._waves = [(rng.uniform(0, 5), rng.normal(0, 0.03, 3), rng.uniform(0, math.tau, 3)) for _ in range(3)]
         self._sharpened = source.coarse and rng.random() < 0.65
         self._offset_hu = rng.normal(0, 8)
-        self._bone_scale = rng.uniform(1, 2) if shrink else rng.uniform(0.88, 1.2)  # A skull is denser than ribs.
+        self._bone_scale = rng.uniform(1, 2) if shrink else rng.uniform(0.88, 1.3)  # A skull is denser than ribs.
         self._supports_seed = int(rng.integers(2**31))
         self._back_mm = float((np.percentile(tissue[:, 1], 98) - self._centre_mm[1]) * size)
 
@@ -76,7 +76,9 @@ class RandomPatient:
             hu = with_fine_structure(hu, grid.spacing_zyx_mm, self._rng)
         hu += (hu - 100).clamp(0, 900) * (self._bone_scale - 1) + self._offset_hu * (1 + hu / 1000).clamp(0, 1)
         if self._source.coarse:
-            hu = add_supports(hu, grid, self._back_mm, np.random.default_rng(self._supports_seed))
+            rng = np.random.default_rng(self._supports_seed)  # Every grid must get the same ones.
+            masked = add_face_mask(hu, grid, rng) if rng.random() < 0.3 else hu
+            hu = torch.maximum(masked, add_supports(hu, grid, self._back_mm, rng))
         if pixel_mm < COARSE_PIXEL_MM:
             hu = add_inclusions(hu, grid, self._rng)
         return hu

@@ -5,7 +5,7 @@ from epcdiff.model.card import ModelCard
 STARTER_CARD = ModelCard(
     name="Starter model",
     data=(
-        "No real CBCT. About 8000 CBCTs were simulated, each by another random scanner, from 78 head-and-neck "
+        "No real CBCT. About 10000 CBCTs were simulated, each by another random scanner, from 78 head-and-neck "
         "planning CTs, a head, a thorax, a pelvis, a skull phantom and procedural plastic phantoms. Six more "
         "head-and-neck patients were held out to validate."
     ),
@@ -16,14 +16,14 @@ STARTER_CARD = ModelCard(
     ),
     training=(
         "The fast preset with the equivariance loss on. `make starter` is the recipe. These weights had 16.5 minutes "
-        "of it on an H100, without crescents and with one-sided contrast terms, then about 30 minutes on a CPU core "
-        "with those as they are. So it gives a similar model, not this one."
+        "of it on an H100, without crescents, dense cushions or the check against physics, and then about two hours "
+        "on a CPU core with those, a network at a time. So it gives a similar model, not this one."
     ),
     limits=(
         "For research; not a medical device. It has never been measured on a real head-and-neck CBCT, and figures on "
-        "simulated CBCT do not carry over to real scans. Without scatter correction it reads dense bone too low. It "
-        "keeps faint contrast, streaks included, so soft tissue can be mottled: do not use the sCT to find or outline "
-        "lesions. It does not restore what the field of view cut off, and was not trained on motion or on large metal "
-        "implants. Fine-tune it on your own scanner's pairs before relying on its values."
+        "simulated CBCT do not carry over to real scans. It reads cushions too low, and dense bone too without "
+        "scatter correction. It keeps faint contrast, streaks included, so soft tissue can be mottled: do not use the "
+        "sCT to find or outline lesions. It does not restore what the field of view cut off, and was not trained on "
+        "motion or on large metal implants. Fine-tune it on your own scanner's pairs before relying on its values."
     ),
 )

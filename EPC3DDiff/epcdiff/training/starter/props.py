@@ -7,21 +7,35 @@ import torch
 
 from epcdiff.physics.geometry import Grid
 from epcdiff.physics.randomness import smooth_noise
+from epcdiff.tensors import blurred
 from epcdiff.volumes.hu import AIR_HU
+
+SKIN_HU = -400.0
+MASK_STIFFNESS_MM = 5.0
 
 
 def add_supports(hu: torch.Tensor, grid: Grid, back_mm: float, rng: np.random.Generator) -> torch.Tensor:
-    """A curved shell behind the patient's back, at y = `back_mm`, with foam or cloth on it."""
-    if rng.random() < 0.25:
+    """A curved shell behind the patient's back, at y = `back_mm`, with foam or a moulded cushion on it."""
+    if rng.random() < 0.2:
         return hu
-    _, y, x = grid.axes_mm
-    radius_mm, gap_mm = math.exp(rng.uniform(math.log(110), math.log(900))), rng.uniform(5, 45)
+    z, y, x = grid.axes_mm
+    radius_mm, gap_mm = math.exp(rng.uniform(math.log(100), math.log(900))), rng.uniform(5, 50)
     behind_mm = torch.hypot(y[:, None] - (back_mm + gap_mm - radius_mm), x) - radius_mm
-    under = (y[:, None] > back_mm - 50) & (x.abs() < rng.uniform(100, 250))
-    shell = _inside(behind_mm.abs() - rng.uniform(0.7, 4), grid) * under * rng.uniform(500, 1700)
-    padding = _inside((behind_mm + gap_mm / 2).abs() - gap_mm / 2, grid) * under * rng.uniform(0, 160)
-    folds = 1 + rng.uniform(0, 1) * torch.sin(4 * smooth_noise(grid, 25, rng))
-    return torch.maximum(hu, AIR_HU + shell + padding * folds)
+    under = (y[:, None] > back_mm - rng.uniform(30, 80)) & (x.abs() < rng.uniform(90, 250))
+    shell = _inside(behind_mm.abs() - rng.uniform(0.7, 4), grid) * under * rng.uniform(500, 1900)
+    depth_mm, density = gap_mm + rng.uniform(0, 50), rng.uniform(0, 120 if rng.random() < 0.45 else 420)
+    along = z[:, None, None] > rng.uniform(-200, 20)
+    padding = _inside((behind_mm + depth_mm / 2).abs() - depth_mm / 2, grid) * under * along * density
+    folds = 1 + rng.uniform(0, 0.8) * torch.sin(4 * smooth_noise(grid, 25, rng))
+    return torch.maximum(hu, AIR_HU + (shell + padding * folds) * _in_sight(hu, from_behind=True))
+
+
+def add_face_mask(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
+    """A thermoplastic sheet just off the skin, in front and at the sides."""
+    body = blurred((hu > SKIN_HU).float(), [MASK_STIFFNESS_MM / step for step in grid.spacing_zyx_mm])
+    off_skin_mm = -MASK_STIFFNESS_MM * torch.special.ndtri(body.clamp(0.01, 0.99))
+    sheet = _inside((off_skin_mm - rng.uniform(1.5, 5)).abs() - rng.uniform(0.6, 1.3), grid) * rng.uniform(400, 1100)
+    return torch.maximum(hu, AIR_HU + sheet * _in_sight(hu, from_behind=False))
 
 
 def add_inclusions(hu: torch.Tensor, grid: Grid, rng: np.random.Generator) -> torch.Tensor:
@@ -87,3 +101,9 @@ class RandomPhantom:
 def _inside(distance_mm: torch.Tensor, grid: Grid, edge_pixels: float = 1.2) -> torch.Tensor:
     """The share of each voxel inside a shape, from its signed distance to the surface."""
     return (0.5 - distance_mm / (edge_pixels * grid.spacing_zyx_mm[2])).clamp(0, 1)
+
+
+def _in_sight(hu: torch.Tensor, from_behind: bool) -> torch.Tensor:
+    """The voxels that no skin hides from the front, or from the back; so never a cavity."""
+    crossed = (hu > SKIN_HU).cumsum(dim=-2)
+    return crossed == (crossed[:, -1:] if from_behind else 0)

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from epcdiff.devices import choose_device
 from epcdiff.model.architecture import Architecture
-from epcdiff.model.file import save_model
+from epcdiff.model.file import load_model, save_model
 from epcdiff.model.scope import widened
 from epcdiff.progress import Reporter
 from epcdiff.training.run_folder import RunFolder
-from epcdiff.training.runs import Run, Splits, first_model
+from epcdiff.training.runs import Run, Splits, opened_state
 from epcdiff.training.settings import Settings
 from epcdiff.training.starter.card import STARTER_CARD
-from epcdiff.training.starter.scans import SCANS_PER_BLOCK
-from epcdiff.training.starter.supply import VALIDATION_BLOCKS, ScanSupply
-from epcdiff.training.state import State
+from epcdiff.training.starter.supply import ScanSupply
 from epcdiff.training.team import Team
 
 _varied = partial(Settings, vary_scanner=True, contrast_weight=0.12)
@@ -36,7 +34,6 @@ FEWEST_SCANS = 64
 def make_starter(cts: Sequence[Path], folder: Path, minutes: float, workers: int, reporter: Reporter) -> bool:
     """Into `folder`/model.safetensors. Returns whether it finished, rather than stopped on request."""
     with closing(ScanSupply(cts, folder / "scans", workers, detailed_share=0.035)) as supply:
-        supply.wait_for(supply.scans["validation"], SCANS_PER_BLOCK * (len(VALIDATION_BLOCKS) - 1))
         supply.wait_for(supply.scans["train"], FEWEST_SCANS)
         coarse = [case for case in supply.scans["validation"] if case not in supply.detailed["validation"]]
         cases = {"train": supply.scans["train"], "validation": coarse, "test": []}
@@ -45,13 +42,12 @@ def make_starter(cts: Sequence[Path], folder: Path, minutes: float, workers: int
             return False
 
         supply.detailed_share = 1.0
-        supply.wait_for(supply.detailed["validation"], SCANS_PER_BLOCK)
         supply.wait_for(supply.detailed["train"], FEWEST_SCANS)
         diffusion, settings = RunFolder(folder / "diffusion"), replace(DIFFUSION, minutes=(1 - SHADING_SHARE) * minutes)
         if not _train(supply.detailed, diffusion, settings, shading.model, reporter):
             return False
 
-    model = first_model(diffusion.model, settings)
+    model = load_model(diffusion.model)
     model.card = replace(STARTER_CARD, scope=widened({}, (case.facts.traits for case in supply.scans["train"])))
     save_model(model, RunFolder(folder).model)
     return True
@@ -59,11 +55,7 @@ def make_starter(cts: Sequence[Path], folder: Path, minutes: float, workers: int
 
 def _train(cases: Splits, run: RunFolder, settings: Settings, start: Architecture | Path, reporter: Reporter) -> bool:
     team = Team(choose_device())
-    if run.checkpoint.exists():
-        state = State.read(run, team.device)
-        state.settings = settings
-    else:
-        state = State.starting_with(first_model(start, settings).to(team.device), settings, "")
+    state = opened_state(run, settings, start, team.device)
     run.stop.unlink(missing_ok=True)
     finished = Run(state, cases, run, team, reporter).go_on()
     reporter.info(f"The {run.path.name} run drew from {len(cases['train'])} scans.")

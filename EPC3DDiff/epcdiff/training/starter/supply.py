@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import time
+import traceback
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +14,8 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 
-from epcdiff.model.resampling import Box
-from epcdiff.model.tiles import part_of
+from epcdiff.errors import EpcdiffError
+from epcdiff.model.resampling import Box, part_of
 from epcdiff.tensors import sent, to_tensor
 from epcdiff.training.starter.anatomy import SourceCT
 from epcdiff.training.starter.scans import Block, simulate_block
@@ -32,11 +33,11 @@ _patients: dict[str, list[SourceCT]] = {}  # by split; the workers inherit them
 class _ResidentCase(StoredCase):
     """Stays on the GPU once it has been read, while there is room."""
 
-    def levels(self, name: Part, box: Box, device: torch.device) -> torch.Tensor:
+    def levels(self, name: Part, box: Box) -> torch.Tensor:
         if name not in self._kept:
-            if device.type != "cuda" or not _has_room(device):
-                return super().levels(name, box, device)
-            self._kept[name] = sent(to_tensor(np.load(self.folder / f"{name}.npy")), device)
+            if not _gpu_has_room():
+                return super().levels(name, box)
+            self._kept[name] = sent(to_tensor(np.load(self.folder / f"{name}.npy")), torch.device("cuda"))
         return part_of(self._kept[name], box)
 
     @cached_property
@@ -44,8 +45,10 @@ class _ResidentCase(StoredCase):
         return {}
 
 
-def _has_room(device: torch.device) -> bool:
-    return torch.cuda.memory_allocated(device) < torch.cuda.get_device_properties(device).total_memory - TRAINING_BYTES
+def _gpu_has_room() -> bool:
+    if not torch.cuda.is_available():
+        return False
+    return torch.cuda.memory_allocated() < torch.cuda.get_device_properties(0).total_memory - TRAINING_BYTES
 
 
 class ScanSupply:
@@ -66,17 +69,20 @@ class ScanSupply:
         self.detailed: dict[str, list[StoredCase]] = defaultdict(list)
         self.detailed_share = detailed_share  # of the blocks ordered so far, to aim for
         self._root, self._first, self._ordered = root, list(VALIDATION_BLOCKS), Counter[bool]()
+        self._awaited = set(VALIDATION_BLOCKS)
         self._failure: BaseException | None = None
         self._pool = multiprocessing.get_context("fork").Pool(workers, os.nice, (19,))
         for _ in range(workers):
             self._order()
 
     def wait_for(self, cases: list[StoredCase], count: int) -> None:
-        """Until one of its lists is that long. Raises what a worker raised, if one did."""
-        while not self._failure and len(cases) < count:
+        """Until every validation block is in, and one of its lists is that long."""
+        while not self._failure and any(len(cases) < count or block.split != "train" for block in list(self._awaited)):
             time.sleep(0.2)
         if self._failure:
             raise self._failure
+        if len(cases) < count:
+            raise EpcdiffError(f"Only {len(cases)} scans could be simulated from these CTs; {count} are needed.")
 
     def close(self) -> None:
         self._pool.terminate()
@@ -91,6 +97,7 @@ class ScanSupply:
                 return
             block = Block("train", kinds[0], self._ordered[kinds[0]])
             self._ordered[block.detailed] += 1
+            self._awaited.add(block)
         self._pool.apply_async(_simulate, (block, self._root), {}, self._receive, self._fail)
 
     def _receive(self, delivery: tuple[Block, list[StoredCase]]) -> None:
@@ -100,8 +107,10 @@ class ScanSupply:
             self.detailed[block.split] += cases
         with suppress(ValueError):  # The pool was closed meanwhile.
             self._order()
+        self._awaited.remove(block)
 
     def _fail(self, error: BaseException) -> None:
+        traceback.print_exception(error)  # Training may go on for hours before it next waits.
         self._failure = error
 
 
