@@ -1,6 +1,8 @@
 """The `epcdiff` command."""
 
 import argparse
+import atexit
+import gc
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -32,6 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    atexit.register(gc.freeze)  # Or Python spends its last 0.3 s searching torch for garbage.
     reporter = REPORTERS[args.progress]()
     with warnings.catch_warnings():
         warnings.simplefilter("always", EpcdiffWarning)
