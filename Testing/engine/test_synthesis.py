@@ -109,6 +109,15 @@ def test_odd_small_sizes_work(cbct, size):
     assert np.isfinite(voxels(epcdiff.synthesize(small))).all()
 
 
+@pytest.mark.filterwarnings("ignore:This scan is unlike")
+@pytest.mark.parametrize("hu", [-750, -500, 1500])
+def test_an_object_without_soft_tissue_gets_bounded_values(hu):
+    inside = np.linalg.norm(np.indices((20, 28, 28)) - np.array([10, 14, 14])[:, None, None, None], axis=0) < 9
+    scan = sitk.GetImageFromArray(np.where(inside, hu, -1000).astype("i2"))
+    scan.SetSpacing((2, 2, 2))
+    assert voxels(epcdiff.synthesize(scan)).max() < max(hu, 0) + 1500
+
+
 @pytest.mark.parametrize("spacing", [(0.001, 0.001, 0.002), (1000, 1000, 2000)])
 def test_spacing_in_other_units_is_refused(cbct, spacing):
     scaled = sitk.Image(cbct)

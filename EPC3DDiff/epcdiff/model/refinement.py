@@ -16,6 +16,7 @@ from epcdiff.tensors import blurred
 SMOOTH_FIELDS, VOXELS_PER_CELL = 4, 8
 CLUES = FITS + 2
 LARGEST_CLUE = 0.25
+WILD = 4.0  # Smooth outputs average under 1 on simulated scans.
 
 
 @torch.no_grad()
@@ -49,7 +50,10 @@ class RefinementNetwork(nn.Module):
             coarse, summary = _surroundings(*map(halved, (scans, levelled, gain, offset)))
         features = self.fine_stem(as_channels(fine)) + self.coarse_stem(as_channels(coarse))
         del fine
-        smooth, voxels, trusts = self.unet(features, summary).split([SMOOTH_FIELDS, VOXELS_PER_CELL, len(clues)], dim=1)
+        outputs = self.unet(features, summary)
+        # With no norm, it can diverge on a scan unlike any in training, such as one without soft tissue.
+        outputs = outputs.where(outputs[:, :SMOOTH_FIELDS].abs().mean((1, 2, 3, 4), keepdim=True) < WILD, 0)
+        smooth, voxels, trusts = outputs.split([SMOOTH_FIELDS, VOXELS_PER_CELL, len(clues)], dim=1)
         contrast, shift, bone_gain, cavity_gain = sampled_box(0.1 * smooth, scans.shape[1:]).unbind(1)
         streaks = voxels.unflatten(1, (2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3).reshape(scans.shape)
 
